@@ -1,1 +1,31 @@
-"""fedsentry."""
+"""Train one intrusion detector across hospitals while their traffic stays home."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from fedsentry.errors import FedsentryError
+
+if TYPE_CHECKING:
+    from fedsentry.detection.detector import Detector, load
+    from fedsentry.experiments.compare import compare
+    from fedsentry.experiments.reproduce import reproduce
+    from fedsentry.simulation.api import Run, inspect, train
+
+__all__ = ["Detector", "FedsentryError", "Run", "compare", "inspect", "load", "reproduce", "train"]
+
+# Imported on first use: JAX takes a second to load, and `fedsentry --help` should not wait for it.
+_HOMES = {
+    "Detector": "detection.detector",
+    "load": "detection.detector",
+    "compare": "experiments.compare",
+    "reproduce": "experiments.reproduce",
+    "Run": "simulation.api",
+    "inspect": "simulation.api",
+    "train": "simulation.api",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedsentry' has no attribute {name!r}")
+    return getattr(import_module(f"fedsentry.{_HOMES[name]}"), name)

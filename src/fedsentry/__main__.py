@@ -1,0 +1,3 @@
+from fedsentry.cli import main
+
+main()

@@ -1,0 +1,34 @@
+"""The `fedsentry` command: arguments in, calls out. Each command imports what it needs when it runs."""
+
+import os
+import sys
+
+from fedsentry.cli import detecting, experimenting, training
+from fedsentry.cli.app import app
+from fedsentry.errors import FedsentryError
+
+__all__ = ["detecting", "experimenting", "main", "training"]
+
+
+def main() -> None:
+    # A class name that the terminal cannot show must not end a finished run.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        try:
+            app(prog_name="fedsentry")
+        finally:
+            sys.stdout.flush()
+    except FedsentryError as error:
+        _fail(str(error))
+    except OSError as error:
+        # Python would try the failed write again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            _fail(f"{error.filename or 'Cannot write the output'}: {error.strerror}.")
+
+
+def _fail(message: str) -> None:
+    from fedsentry.cli.terminal import printable
+
+    print(f"Error: {printable(message)}", file=sys.stderr)
+    sys.exit(2)

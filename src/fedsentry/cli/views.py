@@ -1,0 +1,98 @@
+"""A run's summary and a table's description, for people to read."""
+
+from typing import Any
+
+from fedsentry.cli.terminal import say, show_table
+from fedsentry.errors import listing
+
+_MOST_SITES = 25
+
+
+def show_description(found: dict[str, Any]) -> None:
+    say(f"{found['rows']:,} rows from {listing(found['sources'], 4)}. Labels from {found['label']}.")
+    repeated = (
+        f"; {found['duplicate_share']:.1%} of them also occur in training" if found["duplicate_share"] else ""
+    )
+    say(f"Split by {found['split_by']}. The server keeps {found['test_rows']:,} test rows{repeated}.")
+    say()
+    classes = [
+        (name, "benign" if name in found["benign"] else "", rows) for name, rows in found["classes"].items()
+    ]
+    show_table(f"{len(classes)} classes", ("class", "", "rows"), classes, 2)
+    show_table(f"{len(found['used'])} columns used", ("column", "read as"), found["used"].items(), 2)
+    show_table(f"{len(found['left_out'])} columns left out", ("column", "why"), found["left_out"].items(), 2)
+    _show_warnings(found)
+
+
+def show_summary(summary: dict[str, Any]) -> None:
+    test, sites = summary["test"], summary["sites"]
+    if test:
+        rows = [
+            (name, *(each[score] for score in ("rows", "precision", "recall", "f1")))
+            for name, each in test["per_class"].items()
+        ]
+        show_table("Classes, on the test rows", ("class", "rows", "precision", "recall", "F1"), rows)
+    _show_sites(sites)
+    _show_gains({name: site["gain"] for name, site in sites.items() if "gain" in site})
+    if test:
+        names = {
+            "accuracy": "accuracy",
+            "weighted_f1": "weighted F1",
+            "macro_f1": "macro F1",
+            "false_alarm_rate": "false alarms",
+            "loss": "loss",
+        }
+        title = f"{summary['algorithm']}, {len(sites)} sites, {summary['rounds']} rounds in {summary['seconds']:.1f} s"
+        show_table(
+            title, ("test rows", *names.values()), [(test["rows"], *(test[score] for score in names))], 0
+        )
+    _show_warnings(summary)
+
+
+def _show_sites(sites: dict[str, dict[str, Any]]) -> None:
+    def f1(site: dict[str, Any], part: str) -> float | None:
+        return site[part]["weighted_f1"] if site.get(part) else None
+
+    shown, title = list(sites), "Sites, on their own test rows"
+    if len(shown) > _MOST_SITES:
+        shown = sorted(shown, key=lambda name: -(sites[name]["n0"] or 0))[:_MOST_SITES]
+        title = f"The {_MOST_SITES} most flagged of {len(sites):,} sites"
+    rows = [
+        (
+            name,
+            site["rows"],
+            f1(site, "test"),
+            f1(site, "own"),
+            site["n0"],
+            site["kurtosis"],
+            site["rounds"]["flagged"],
+            site["rounds"]["rejected"],
+        )
+        for name, site in ((name, sites[name]) for name in shown)
+    ]
+    show_table(title, ("site", "rows", "shared F1", "own F1", "n0", "kurtosis", "flagged", "rejected"), rows)
+
+
+def _show_gains(gains: dict[str, dict[str, Any]]) -> None:
+    rows = []
+    for name, gain in gains.items():
+        best = max(gain["per_class"], key=lambda label: gain["per_class"][label]["gain"])
+        overall, most = gain["weighted_f1"], gain["per_class"][best]
+        rows.append(
+            (
+                name,
+                best,
+                f"{most['alone']:.2f} to {most['shared']:.2f}",
+                overall["alone"],
+                overall["shared"],
+                f"{overall['gain']:+.3f}",
+            )
+        )
+    if rows:
+        header = ("site", "class that gains most", "its F1", "F1 alone", "F1 joined", "gain")
+        show_table("What each site gains by joining, on the same test rows", header, rows, 2)
+
+
+def _show_warnings(content: dict[str, Any]) -> None:
+    for warning in content["warnings"]:
+        say(f"Warning: {warning}")

@@ -1,0 +1,1 @@
+"""Ways to reach the sites. An engine carries messages and does no maths."""

@@ -1,0 +1,1 @@
+"""Many runs at once: comparisons, the papers' experiments and the demo."""

@@ -1,0 +1,120 @@
+"""`fedsentry.compare`: algorithms × splits × repeats, on identical partitions."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from fedsentry.errors import FedsentryError
+from fedsentry.experiments.results import ranking, run_row, site_gains
+from fedsentry.runs import storage
+from fedsentry.runs.config import read_toml
+from fedsentry.runs.folder import Event, RunFolder
+from fedsentry.runs.spreadsheet import to_csv
+from fedsentry.settings import Settings
+from fedsentry.simulation.api import PathLike, resumed, table_for, with_data
+from fedsentry.simulation.simulate import simulate
+from fedsentry.traffic.sources import Data
+from fedsentry.traffic.table import Table
+from fedsentry.training.recipes import resolve
+
+FORMAT = 1
+KIRCH = ("fedavg", "fedavgm", "fedopt", "fedadagrad", "fedadam", "fedyogi")
+# Called after each round with the run's place in the grid, counted from 0, and the grid's size.
+OnProgress = Callable[[Event, Settings, int, int], None]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    path: Path
+    table: pl.DataFrame  # a row for each algorithm and split, the best first
+    runs: pl.DataFrame  # a row for each run
+    gains: pl.DataFrame  # if `alone` took part: a row for each other run, site and class
+
+
+def compare(
+    data: Data = None,
+    out: PathLike = "comparison",
+    *,
+    algorithms: Sequence[str] = KIRCH,
+    splits: Sequence[str] = (),
+    repeats: int = 5,
+    test: Data = None,
+    config: PathLike | None = None,
+    on_round: OnProgress | None = None,
+    **settings: Any,
+) -> Comparison:
+    """Run the grid into `out`, or go on with it. Repeat r has the seed `seed` + r.
+
+    Every run goes to its last round. `target` only sets the validation score to which rounds and
+    seconds are counted; by default that is 98% of the best that any run on the split ends with.
+    """
+    stored = read_toml(Path(config)) if config else {}
+    given = with_data(settings, data, test)
+    base = resolve(given, stored)
+    if repeats < 1 or not algorithms:
+        raise FedsentryError("A comparison needs at least one algorithm and one repeat.")
+    stored.pop("target", None)
+    given.pop("target", None)
+    grid = {}
+    for split, repeat, algorithm in product(splits or [base.split], range(repeats), algorithms):
+        cell = given | {"algorithm": algorithm, "split": split, "seed": base.seed + repeat}
+        # The baselines show what healthy sites would reach without a federation.
+        cell |= {"fault": (), "stragglers": 0} if algorithm in ("pooled", "alone") else {}
+        grid[f"runs/{_folder_name(split)}/{algorithm}/seed-{base.seed + repeat}"] = resolve(cell, stored)
+
+    tables: dict[str, Table] = {}
+
+    def table_of(cell: Settings) -> Table:
+        # Reading depends on the split only where a column names the sites, and so is no feature.
+        if cell.site_column not in tables:
+            tables[cell.site_column] = table_for(cell, data, test)
+        return tables[cell.site_column]
+
+    path = Path(out)
+    run_grid(grid, table_of, path, on_round)
+    runs = {name: run_row(RunFolder(path / name), name, cell) for name, cell in grid.items()}
+    ranked, rows = ranking(runs, path, base.target, base.target_metric)
+    comparison = Comparison(path, ranked, rows, site_gains(runs, path))
+    _write(comparison)
+    return comparison
+
+
+def run_grid(
+    grid: Mapping[str, Settings],
+    table_of: Callable[[Settings], Table],
+    path: Path,
+    on_round: OnProgress | None,
+) -> None:
+    """Finish each run in its folder under `path`. Finished runs stay, if their settings and data are the same."""
+    if path.exists() and not (path.is_dir() and ((path / "runs").is_dir() or not any(path.iterdir()))):
+        raise FedsentryError(f"{path} exists and holds no comparison. Choose another --out.")
+    for name, cell in grid.items():
+        table_of(cell)
+        if RunFolder(path / name).started:
+            resumed(RunFolder(path / name), {}, cell.model_dump())
+    for n, (name, cell) in enumerate(grid.items()):
+
+        def report(event: Event, settings: Settings, n: int = n) -> None:
+            if on_round:
+                on_round(event, settings, n, len(grid))
+
+        simulate(table_of(cell), cell, path / name, True, report)
+
+
+def _folder_name(split: str) -> str:
+    return re.sub(r"[^\w.]+", "-", split)
+
+
+def _write(comparison: Comparison) -> None:
+    frames = {"comparison": comparison.table, "runs": comparison.runs, "gains": comparison.gains}
+    for name, frame in frames.items():
+        if frame.height:
+            with storage.replacing(comparison.path / f"{name}.csv") as file:
+                file.write(to_csv(frame))
+    content = {name: frame.to_dicts() for name, frame in frames.items()}
+    storage.save_json(comparison.path / "comparison.json", {"format": FORMAT, **content})

@@ -1,0 +1,1 @@
+"""Each site's counts, to one shared encoder."""

@@ -1,0 +1,39 @@
+"""The fixed signed-log grid on which sites count their numbers: eight cells an octave.
+
+A cell is a float32's sign, exponent and first three mantissa bits, so its bounds are exact.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+# A count of fewer rows than this never leaves a site.
+LEAST_ROWS = 20
+SMALLEST, LARGEST = 2.0**-40, 2.0**100
+_SHIFT = 20
+
+Histogram = dict[int, int]
+
+
+def cells_of(values: NDArray[np.float32]) -> NDArray[np.int32]:
+    """Rises with the value. 0 holds zero and what is next to it; the outermost cells hold infinity too."""
+    size = np.minimum(np.abs(values), np.float32(LARGEST))
+    cells = np.where(size < SMALLEST, 0, size.view(np.int32) >> _SHIFT)
+    return np.where(values < 0, -cells, cells).astype(np.int32)
+
+
+def value_of(cells: NDArray[np.int32]) -> NDArray[np.float32]:
+    """Each cell's bound on the side of zero."""
+    return np.copysign((np.abs(cells).astype(np.int32) << _SHIFT).view(np.float32), cells, dtype=np.float32)
+
+
+def histogram(values: NDArray[np.float32]) -> Histogram:
+    """Counts by cell. Neighbouring cells merge, at their median, until each holds `LEAST_ROWS`."""
+    cells = np.sort(cells_of(values[~np.isnan(values)]))
+    counts, start = {}, 0
+    while len(cells) - start >= LEAST_ROWS:
+        end = int(cells.searchsorted(cells[start + LEAST_ROWS - 1], "right"))
+        if len(cells) - end < LEAST_ROWS:
+            end = len(cells)
+        counts[int(cells[(start + end) // 2])] = end - start
+        start = end
+    return counts

@@ -1,0 +1,73 @@
+"""Checks for scores that flatter. They look at all the rows, so they only report and never shape the model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fedsentry.errors import listing
+from fedsentry.simulation.splits import Partition
+from fedsentry.traffic.cells import Cells, Rows
+from fedsentry.traffic.labels import Labels
+
+_SAMPLE = 10_000
+_ROWS_A_BLOCK = 1 << 16
+ALMOST_PERFECT = 0.97
+
+
+def telltale_columns(cells: Cells, classes: Labels, rows: Rows, columns: Sequence[str]) -> dict[str, float]:
+    """Columns that alone predict the label almost perfectly, with their accuracy on rows held out of `rows`."""
+    rows = np.random.default_rng(0).choice(rows, min(len(rows), _SAMPLE), replace=False)
+    labels, half, count = classes.index[rows], len(rows) // 2, len(classes.names)
+    # Where one class is nearly everything, any column is nearly always right.
+    needed = max(ALMOST_PERFECT, 1 - (1 - np.bincount(labels).max() / len(rows)) / 10)
+    if half < 20 or needed == 1:
+        return {}
+    sample, found = cells.take(rows), {}
+    for column, numbers in zip(columns, sample.numbers_of(columns).T, strict=True):
+        if column in sample.words and np.isnan(numbers).all():
+            numbers = sample.words[column].rank("dense").fill_null(0).to_numpy()
+        # Each held-out row takes the commonest class of the nearest value at or below its own.
+        known, place = np.unique(numbers[:half], return_inverse=True)
+        votes = np.bincount(place * count + labels[:half], minlength=len(known) * count).reshape(-1, count)
+        guess = votes.argmax(axis=1)[np.maximum(known.searchsorted(numbers[half:], "right") - 1, 0)]
+        if (accuracy := float(np.mean(guess == labels[half:]))) >= needed:
+            found[column] = accuracy
+    return found
+
+
+def seen_in_training(cells: Cells, partition: Partition, columns: Sequence[str]) -> NDArray[np.bool_]:
+    """For each of the server's test rows, whether a training row equals it in every column used."""
+    hashes = np.empty(len(cells), np.uint64)
+    odd = np.random.default_rng(0).integers(2**63, size=len(cells.columns), dtype=np.uint64) * 2 + 1
+    odd *= np.isin(cells.columns, columns)
+    for start in range(0, len(cells), _ROWS_A_BLOCK):
+        bits = cells.numbers[start : start + _ROWS_A_BLOCK].view(np.uint32)
+        hashes[start : start + _ROWS_A_BLOCK] = np.einsum("ij,j->i", bits, odd)
+    if words := {column: cells.words[column] for column in columns if column in cells.words}:
+        hashes += pl.DataFrame(words).hash_rows().to_numpy()
+    return pl.Series(hashes[partition.test]).is_in(pl.Series(hashes[partition.training]).implode()).to_numpy()
+
+
+def split_warnings(classes: Labels, partition: Partition) -> list[str]:
+    def lacking(rows: Rows) -> list[str]:
+        counts = np.bincount(classes.index[rows], minlength=len(classes.names))
+        return [name for name, count in zip(classes.names, counts, strict=True) if not count]
+
+    warnings = []
+    if not classes.benign:
+        warnings.append(
+            "No class is known to be benign, so there is no attack score or false-alarm rate. Name it with --benign."
+        )
+    if untrained := lacking(partition.training):
+        warnings.append(f"No site has training rows of {listing(untrained)}, so the model cannot learn them.")
+    if len(partition.test) and (untested := lacking(partition.test)):
+        warnings.append(
+            f"The server has no test rows of {listing(untested)}, so the scores say nothing about them."
+        )
+    if partition.previous is not None and np.mean(classes.index[partition.previous] == classes.index) > 0.99:
+        warnings.append(
+            "Nearly every window holds one class, as in files sorted by label. Real traffic is mixed, so the scores flatter."
+        )
+    return warnings

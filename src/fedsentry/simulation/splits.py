@@ -1,0 +1,182 @@
+"""Deal a table's rows to the server's test set and to each site's train, validation and test sets.
+
+Rows that belong together form a unit, and a unit is never parted. Within each class the units stand
+in a line, shuffled or by time, and every split cuts that line. So each row lands in exactly one place.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedsentry.errors import FedsentryError
+from fedsentry.settings import Settings
+from fedsentry.traffic.cells import Rows
+from fedsentry.traffic.labels import Labels
+from fedsentry.traffic.table import Table
+
+WINDOWS_A_BLOCK = 4
+
+
+@dataclass(frozen=True)
+class Partition:
+    test: Rows
+    sites: dict[str, tuple[Rows, Rows, Rows]]  # train, validation, test
+    previous: (
+        Rows | None
+    )  # for each row, the one before it in its sequence if they share a place, else itself
+
+    @property
+    def training(self) -> Rows:
+        return np.sort(np.concatenate([train for train, _, _ in self.sites.values()]))
+
+
+def deal(table: Table, classes: Labels, settings: Settings) -> Partition:
+    rng = np.random.default_rng(settings.seed)
+    owners = _owners(table, settings)
+    sequence = _sequence(table, owners) if settings.window > 1 else None
+    unit = _units(table, sequence, settings.window)
+    ordered = table.order.times is not None or sequence is not None
+    turn, label = _turns(table, ordered, rng)[unit], classes.index[unit].astype(np.intp)
+
+    rows, test = np.flatnonzero(~table.is_test), np.flatnonzero(table.is_test)
+    if not len(test):
+        # With times, each site gives up its own latest traffic, or a late site would lose all of it.
+        lines = label + owners.index * len(classes.names) if owners and ordered else label
+        held = _cut(lines, turn, [1 - settings.test_share, settings.test_share]) == 1
+        rows, test = rows[~held], rows[held]
+    if settings.site_rows:
+        wanted = settings.site_rows * (len(owners.names) if owners else settings.sites)
+        rows = rows[_cut(label[rows], turn[rows], [wanted, max(0, len(rows) - wanted)]) == 0]
+
+    if owners:
+        names, site = owners.names, owners.index[rows].astype(np.intp)
+    else:
+        names = tuple(f"site-{n + 1:0{len(str(settings.sites))}}" for n in range(settings.sites))
+        site = _draw_sites(label[rows], turn[rows], settings, rng)
+    place = 3 * site + _cut(site * len(classes.names) + label[rows], turn[rows], settings.site_shares)
+    parts = np.split(
+        rows[place.argsort(kind="stable")], np.bincount(place, minlength=3 * len(names)).cumsum()
+    )
+    sites = {
+        name: (parts[3 * n], parts[3 * n + 1], parts[3 * n + 2])
+        for n, name in enumerate(names)
+        if len(parts[3 * n])
+    }
+    if "" in sites:
+        raise FedsentryError(
+            f"Some rows have no value in the column {settings.site_column}. Give every row its site."
+        )
+    if settings.algorithm == "pooled":
+        train, validation, own_test = (
+            np.sort(np.concatenate(part)) for part in zip(*sites.values(), strict=True)
+        )
+        sites = {"pooled": (train, validation, own_test)}
+    places = [test, *(part for site_parts in sites.values() for part in site_parts)]
+    return Partition(test, sites, None if sequence is None else _previous(sequence, places))
+
+
+def dirichlet(alpha: float, sites: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Shares that add up to 1 at any α. Drawn as logs, since a gamma variate with a tiny α is 0."""
+    logs = np.log(rng.gamma(alpha + 1, size=sites)) - rng.exponential(size=sites) / max(alpha, 1e-300)
+    shares: NDArray[np.float64] = np.exp(logs - logs.max())
+    return shares / float(shares.sum())
+
+
+def _owners(table: Table, settings: Settings) -> Labels | None:
+    """Each row's site, where the data says so."""
+    return Labels(table.sources, table.source) if settings.split == "file" else table.sites
+
+
+def _sequence(table: Table, owners: Labels | None) -> tuple[Rows, NDArray[np.bool_]]:
+    """The rows, sequence after sequence, and which of them start one. A sequence is a host's rows, else a file's."""
+    keys = [
+        key
+        for key in (table.order.hosts, owners and owners.index, table.is_test, table.source)
+        if key is not None
+    ]
+    order = np.lexsort(keys)
+    return order, np.r_[True, np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)]
+
+
+def _units(table: Table, sequence: tuple[Rows, NDArray[np.bool_]] | None, window: int) -> Rows:
+    """For each row, the first row of its unit: itself, its block of a sequence, or its connection's."""
+    unit = np.arange(len(table.cells))
+    if sequence is not None:
+        order, starts = sequence
+        along = unit - np.flatnonzero(starts)[starts.cumsum() - 1]
+        unit[order] = order[unit - along % (WINDOWS_A_BLOCK * window)]
+    return unit if table.order.connections is None else unit[table.order.connections]
+
+
+def _turns(table: Table, ordered: bool, rng: np.random.Generator) -> Rows:
+    """Each row's place in the line."""
+    if table.order.times is not None:
+        return table.order.times.argsort(kind="stable").argsort()
+    return np.arange(len(table.cells)) if ordered else rng.permutation(len(table.cells))
+
+
+def _along(lines: Rows, turn: Rows) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """How far along its line the middle of each row's unit is, from 0 to 1, and whether that unit is the first."""
+    keys = lines * (turn.max() + 1) + turn
+    order = keys.argsort()
+    unit_start, unit_size = _runs(keys[order])
+    line_start, line_size = _runs(lines[order])
+    middle, first = np.empty(len(keys)), np.empty(len(keys), np.bool_)
+    middle[order] = (unit_start - line_start + unit_size / 2) / line_size
+    first[order] = unit_start == line_start
+    return middle, first
+
+
+def _runs(values: Rows) -> tuple[Rows, Rows]:
+    """For each of the sorted values, where its run of equals starts and how long it is."""
+    starts = np.flatnonzero(np.r_[True, values[1:] != values[:-1]])
+    sizes = np.diff(starts, append=len(values))
+    return starts.repeat(sizes), sizes.repeat(sizes)
+
+
+def _cut(lines: Rows, turn: Rows, shares: Sequence[float]) -> Rows:
+    """Each row's part. The first part gets every line's first unit, so that no class goes untrained."""
+    if not any(shares[1:]):
+        return np.zeros(len(lines), np.intp)
+    middle, first = _along(lines, turn)
+    return np.where(first, 0, _part_at(middle, np.array(shares)))
+
+
+def _part_at(middle: NDArray[np.float64], shares: NDArray[np.float64]) -> Rows:
+    return (shares.cumsum()[:-1] / shares.sum()).searchsorted(middle, "right")
+
+
+def _draw_sites(label: Rows, turn: Rows, settings: Settings, rng: np.random.Generator) -> Rows:
+    count, units = settings.sites, int(np.count_nonzero(np.bincount(turn)))
+    if units < count:
+        what = "rows" if units == len(turn) else "connections or blocks of rows"
+        raise FedsentryError(
+            f"There are {count} sites, but only {units} {what} to deal to them. Use fewer --sites."
+        )
+    middle, site = _along(label, turn)[0], np.empty(len(label), np.intp)
+    alpha = settings.split.partition(":")[2]
+    for each in np.flatnonzero(np.bincount(label)):
+        shares = dirichlet(float(alpha), count, rng) if alpha else np.ones(count)
+        site[label == each] = rng.permutation(count)[_part_at(middle[label == each], shares)]
+    # A site that drew nothing takes a unit that another can spare. Drawing again might never end.
+    empty = np.flatnonzero(np.bincount(site, minlength=count) == 0)
+    if len(empty):
+        turns, row_of, unit_of = np.unique(turn, return_index=True, return_inverse=True)
+        owner = site[row_of]
+        spare = np.setdiff1d(np.arange(len(turns)), np.unique(owner, return_index=True)[1])
+        owner[rng.choice(spare, len(empty), replace=False)] = empty
+        site = owner[unit_of]
+    return site
+
+
+def _previous(sequence: tuple[Rows, NDArray[np.bool_]], places: list[Rows]) -> Rows:
+    order, starts = sequence
+    place = np.full(len(order), -1)
+    for n, rows in enumerate(places):
+        place[rows] = n
+    previous = np.empty(len(order), np.intp)
+    goes_on = ~starts & (place[order] == np.roll(place[order], 1))
+    previous[order] = np.where(goes_on, np.roll(order, 1), order)
+    return previous

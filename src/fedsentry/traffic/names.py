@@ -1,0 +1,59 @@
+"""What a column's name says about it."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+# Tried in this order when the user names no label column: a set's finest label comes first.
+LABEL_COLUMNS = (
+    *("attack_type", "attack_cat", "attack_category", "attack_name", "traffic", "attack", "label", "labels"),
+    *("class", "category", "target", "is_attack", "malicious"),
+)
+
+_FROM = r"(id|ipv[46]|l[234]|ip|eth|arp|tcp|udp)?(src|source|orig|s|client)"
+_TO = r"(id|ipv[46]|l[234]|ip|eth|arp|tcp|udp)?(dst|dest|destination|resp|d|server)"
+_ADDRESS = r"(ip|ipv[46]|ipaddr|ipaddress|addr|address|host|protoipv4)"
+
+# Matched against a name with its separators taken out, so that SrcAddr, src_addr and srcaddr are alike.
+_KINDS = {
+    "row number": r"(unnamed\d*)+|index|idx|row(id|no|num|number)?|no|id|seq|pkseqid|rank|(frame|record)(number|no|id)",
+    "flow id": r"uid|uuid|(flow|community|conn|connection|session|stream)u?id|(tcp|udp)stream|tunnelparents",
+    "source address": rf"{_FROM}{_ADDRESS}|(ip)?src|source|sa|idorigh",
+    "destination address": rf"{_TO}{_ADDRESS}|(ip)?dst|dest|destination|da|idresph",
+    "address": rf"{_ADDRESS}|({_FROM}|{_TO}|in|out)*(mac|macaddr|macaddress|hwmac|l2addr|oui)|eth(src|dst)|.*nexthop",
+    "source port": rf"{_FROM}(port|pt)|idorigp|sp|portsrc",
+    "destination port": rf"{_TO}s?(port|pt)|idrespp|dp|portdst",
+    "time": (
+        r"ts|time|datetime|.*timestamp.*|stime|starttime|timestart|frametime(epoch|utc|relative)?|firstseen"
+        r"|firstswitched|(flow)?start(m?s|(milli|micro)?seconds)?|datefirstseen|bidirectionalfirstseenms"
+    ),
+    "other time": (
+        r"te|date|ltime|(last|end)time|timeend|lastswitched|(flow)?end(m?s|(milli|micro)?seconds)?"
+        r"|.*(first|last)seen(ms)?"
+    ),
+    "label": r".*labels?(id|code|encoded|name)?|(is)?attack.*|(is)?malicious|class|(sub)?category|traffic|target",
+}
+_PATTERNS = {kind: re.compile(pattern) for kind, pattern in _KINDS.items()}
+
+
+def key_of(name: str) -> str:
+    """The name by which a column is matched: letter case, spaces and punctuation do not count."""
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_")
+
+
+@lru_cache(maxsize=16_384)
+def kind_of(key: str) -> str | None:
+    squashed = key.replace("_", "")
+    return next((kind for kind, pattern in _PATTERNS.items() if pattern.fullmatch(squashed)), None)
+
+
+def why_not_a_feature(key: str) -> str | None:
+    match kind_of(key):
+        case None | "destination port":
+            return None
+        case "label":
+            return "a second label"
+        case "other time":
+            return "identifier: time"
+        case kind:
+            return f"identifier: {kind}"

@@ -1,0 +1,104 @@
+"""When each row happened, which host sent it, and which connection it belongs to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fedsentry.traffic.cells import Rows, as_text
+from fedsentry.traffic.names import kind_of
+
+_ENDS = ("source address", "source port", "destination address", "destination port")
+# Addresses and ports that come back after this many seconds are a new connection.
+IDLE_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Order:
+    times: NDArray[np.float64] | None
+    hosts: NDArray[np.uint64] | None
+    connections: Rows | None
+
+
+def marks_of(frame: pl.DataFrame) -> pl.DataFrame:
+    """What a chunk has of `time` (as written), `host` and `connection` (hashes, to compare and not to store)."""
+    first = {kind_of(column): column for column in sorted(frame.columns, key=_preference, reverse=True)}
+    marks = []
+    if "time" in first:
+        marks.append(frame[first["time"]].alias("time"))
+    if "source address" in first:
+        marks.append(host_of(frame[first["source address"]]).alias("host"))
+    if "time" in first and "flow id" in first and first["flow id"] != "tunnel_parents":
+        names = as_text(frame[first["flow id"]])
+        marks.append(names.hash().set(names.is_null(), None).alias("connection"))
+    elif "time" in first and all(kind in first for kind in _ENDS):
+        hashes = [host_of(frame[first[kind]]).to_numpy() for kind in _ENDS]
+        # The same in both directions.
+        marks.append(pl.Series("connection", hashes[0] * (hashes[1] | 1) + hashes[2] * (hashes[3] | 1)))
+    return pl.DataFrame(marks)
+
+
+def host_of(column: pl.Series) -> pl.Series:
+    return as_text(column).fill_null("").str.strip_chars().str.strip_suffix(".0").hash()
+
+
+def order_of(chunks: list[pl.DataFrame], notes: list[str]) -> Order:
+    """Join the chunks' marks. A mark counts only if every chunk has it."""
+
+    def joined(mark: str) -> pl.Series | None:
+        if not all(mark in chunk.columns for chunk in chunks):
+            return None
+        return pl.concat([chunk.select(mark) for chunk in chunks], how="vertical_relaxed")[mark]
+
+    written, hosts, names = joined("time"), joined("host"), joined("connection")
+    times = None if written is None else _seconds(written, notes)
+    return Order(
+        times,
+        None if hosts is None else hosts.to_numpy(),
+        None if times is None or names is None else _connections(names, times),
+    )
+
+
+def _preference(column: str) -> tuple[bool, bool, str]:
+    return column not in ("uid", "ts"), column in ("tunnel_parents", "community_id"), column
+
+
+def _seconds(written: pl.Series, notes: list[str]) -> NDArray[np.float64] | None:
+    if not written.dtype.is_numeric():
+        written = as_text(written).str.strip_chars()
+        written = written.set(written.is_in(["", "-"]), None)
+    if written.null_count() == len(written):
+        return None
+    for seconds in _readings(written):
+        if seconds.null_count() - written.null_count() <= len(written) // 1000:
+            times = (
+                seconds.fill_nan(None).fill_null(strategy="forward").fill_null(strategy="backward").to_numpy()
+            )
+            # Epoch times also come in milli-, micro- and nanoseconds.
+            return times / 1000.0 ** int(np.searchsorted([1e11, 1e14, 1e17], np.median(times)))
+    notes.append(
+        f"Times such as {written.drop_nulls()[0]!r} could not be read, so row order stands in for time."
+    )
+    return np.arange(len(written)) * 1e-3
+
+
+def _readings(written: pl.Series) -> Iterable[pl.Series]:
+    yield written.cast(pl.Float64, strict=False)
+    text = written.cast(pl.String).str.replace(r"(Z| UTC)$", "")
+    dates = ("%Y-%m-%dT", "%Y-%m-%d ", "%Y/%m/%d ", "%d/%m/%Y ", "%m/%d/%Y ", "%d.%m.%Y ")
+    clocks = ("%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%I:%M:%S %p", "%H:%M")
+    for date in dates:
+        parsed = [text.str.to_datetime(date + clock, strict=False, time_zone="UTC") for clock in clocks]
+        yield pl.select(pl.coalesce(parsed).dt.epoch("us") / 1e6).to_series()
+
+
+def _connections(names: pl.Series, times: NDArray[np.float64]) -> Rows:
+    """For each row, the first row of its connection."""
+    hashes = names.fill_null(pl.int_range(len(names), dtype=pl.UInt64, eager=True)).to_numpy()
+    order = np.lexsort((times, hashes))
+    starts = np.r_[True, (np.diff(hashes[order]) != 0) | (np.diff(times[order]) > IDLE_SECONDS)]
+    first = np.empty(len(order), np.intp)
+    first[order] = order[starts][starts.cumsum() - 1]
+    return first

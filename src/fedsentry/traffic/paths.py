@@ -1,0 +1,50 @@
+"""Files, folders and globs to a list of files."""
+
+import glob
+from collections.abc import Iterable
+from pathlib import Path
+
+from fedsentry.errors import FedsentryError
+from fedsentry.traffic.idx import is_label_file
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".binetflow", "-ubyte")
+
+
+def find_files(patterns: Iterable[str]) -> list[Path]:
+    """Each file once, in the order given. A folder's or a glob's files are sorted by path."""
+    files: dict[Path, Path] = {}
+    for pattern in patterns:
+        given = Path(pattern).expanduser()
+        # Path.glob takes no absolute pattern.
+        matches = [given] if given.exists() else sorted(map(Path, glob.glob(str(given), recursive=True)))  # noqa: PTH207
+        if not matches or not pattern:
+            raise FedsentryError(f"There is no file or folder {pattern}. Check the path.")
+        found = [file for match in matches for file in (_inside(match) if match.is_dir() else [match])]
+        found = [file for file in found if not is_label_file(file)]
+        if not found:
+            raise FedsentryError(
+                f"{pattern} holds no data file. Name the files, or end them in {', '.join(SUFFIXES)}."
+            )
+        for file in found:
+            files.setdefault(file.resolve(), file)
+    return list(files.values())
+
+
+def stem_of(path: Path) -> str:
+    """The file's name without the endings that tell its format."""
+    name = path.name
+    while name.lower().endswith(ending := (*SUFFIXES, ".gz", ".txt", ".pcap")):
+        name = name[: -len(next(each for each in ending if name.lower().endswith(each)))]
+    return name or path.name
+
+
+def _inside(folder: Path) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.name.lower().removesuffix(".gz").endswith(SUFFIXES)
+        and path.is_file()
+        and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
+        # A run that was written into the data's folder is not data.
+        and not (path.parent / "config.toml").exists()
+    )

@@ -1,0 +1,123 @@
+"""Whatever a user passes as data, as named sources of frames."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fedsentry.errors import FedsentryError
+from fedsentry.traffic.formats import read_file
+from fedsentry.traffic.paths import find_files, stem_of
+from fedsentry.traffic.stream import flattened
+
+# Paths; a Polars or pandas frame; an array x or a pair (x, y); or a mapping from site name to any of these.
+Data = Any
+
+_TEST_FOLDERS, _TRAIN_FOLDERS = {"test", "testing"}, {"train", "training"}
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # the site that it makes under `--split file`
+    content: Path | pl.DataFrame
+    file_label: str = ""  # its label, if it has no label column
+    is_test: bool = False
+
+    def __str__(self) -> str:
+        return str(self.content) if isinstance(self.content, Path) else self.name
+
+    def chunks(self, text_columns: Collection[str], notes: list[str]) -> Iterator[pl.DataFrame]:
+        if isinstance(self.content, Path):
+            return read_file(self.content, text_columns, notes)
+        return iter([flattened(self.content)])
+
+
+def paths_in(data: Data) -> tuple[str, ...]:
+    """The paths, if `data` is nothing else."""
+    given = data if isinstance(data, list | tuple) else [data]
+    return tuple(map(os.fspath, given)) if all(isinstance(each, str | os.PathLike) for each in given) else ()
+
+
+def sources_of(data: Data) -> list[Source]:
+    if paths := paths_in(data):
+        return _files(find_files(paths))
+    if isinstance(data, Mapping):
+        return [replace(source, name=str(site)) for site, each in data.items() for source in sources_of(each)]
+    return [Source("the data", _frame(data))]
+
+
+def labelled_sources(data: Data, test: Data) -> list[Source]:
+    """The sources of `data` and then of `test`. With no `test`, a download's own test folder is used."""
+    if test is None or (isinstance(test, list | tuple) and not test):
+        return sources_of(data)
+    if not (paths_in(data) and paths_in(test)):
+        train = [replace(source, is_test=False) for source in sources_of(data)]
+        return train + [replace(source, is_test=True) for source in sources_of(test)]
+    test_files = find_files(paths_in(test))
+    held = {file.resolve() for file in test_files}
+    train_files = [file for file in find_files(paths_in(data)) if file.resolve() not in held]
+    if not train_files:
+        raise FedsentryError(
+            "Every training file is also a test file. Leave out --test to hold back a share."
+        )
+    sources = _files(train_files + test_files)
+    return [replace(source, is_test=n >= len(train_files)) for n, source in enumerate(sources)]
+
+
+def _files(files: Sequence[Path]) -> list[Source]:
+    parents = [file.absolute().parent for file in files]
+    root = Path(os.path.commonpath(parents))
+    folders = [parent.relative_to(root).parts for parent in parents]
+    lowered = [{part.lower() for part in parts} for parts in folders]
+    tests = [
+        bool(parts & _TEST_FOLDERS) or file.name.startswith("t10k-")
+        for parts, file in zip(lowered, files, strict=True)
+    ]
+    has_train = any(parts & _TRAIN_FOLDERS for parts in lowered) or any(
+        f.name.startswith("train-") for f in files
+    )
+    classes = [
+        [part for part in parts if part.lower() not in _TEST_FOLDERS | _TRAIN_FOLDERS] for parts in folders
+    ]
+    by_folder = all(classes) and len({parts[-1] for parts in classes}) > 1
+    return [
+        Source(
+            "/".join([*parts, stem_of(file)]),
+            file,
+            named[-1] if by_folder else stem_of(file),
+            test and has_train,
+        )
+        for file, parts, named, test in zip(files, folders, classes, tests, strict=True)
+    ]
+
+
+def _frame(data: Data) -> pl.DataFrame:
+    if isinstance(data, pl.DataFrame | pl.LazyFrame):
+        return data.lazy().collect()
+    if hasattr(data, "iloc") and hasattr(data, "columns"):
+        # Column by column, as pl.from_pandas would need pyarrow.
+        frame = pl.DataFrame([_from_pandas(data.iloc[:, n]).alias(str(n)) for n in range(data.shape[1])])
+        return frame.rename(dict(zip(frame.columns, map(str, data.columns), strict=True)))
+    if isinstance(data, tuple) and len(data) == 2:
+        frame, labels = _frame(data[0]), pl.Series(np.asarray(data[1]).astype(str))
+        if labels.dtype.is_nested() or len(labels) != frame.height:
+            raise FedsentryError(f"y must hold one label for each of the {frame.height:,} rows of x.")
+        return frame.with_columns(label=labels)
+    if hasattr(data, "__array__") and np.ndim(data) > 1 and np.asarray(data).dtype.kind in "biuf":
+        rows = np.asarray(data, np.float32).reshape(len(data), int(np.prod(data.shape[1:])))
+        return pl.from_numpy(rows, [f"x{n:04}" for n in range(rows.shape[1])], orient="row")
+    raise FedsentryError(
+        f"Cannot read a {type(data).__name__} as data. Give paths, a frame, a pair of arrays (x, y), "
+        "or a dict of these by site."
+    )
+
+
+def _from_pandas(column: Any) -> pl.Series:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
+        return pl.Series(column.to_numpy())
+    cells = column.to_numpy(object, na_value=None)
+    return pl.Series([None if cell is None else str(cell) for cell in cells], dtype=pl.String)

@@ -1,0 +1,1 @@
+"""The site, the coordinator's round, and the messages between them."""

@@ -1,0 +1,150 @@
+"""One round, as the coordinator sees it. It knows the sites only through their messages."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedsentry.algorithms import AGGREGATIONS, CLIENT_RULES, SERVER_RULES
+from fedsentry.algorithms.gkernel import judge
+from fedsentry.algorithms.parts import State, Update, Vector
+from fedsentry.algorithms.sparse import packed_bytes
+from fedsentry.runs.folder import Event
+from fedsentry.training.examples import Examples
+from fedsentry.training.holding import tally
+from fedsentry.training.kernel import kernel_for
+from fedsentry.training.metrics import Tally, brief_scores, full_scores, total
+from fedsentry.training.protocol import Plan, Reply, Sites, Task
+
+
+class Coordinator:
+    """Its state is one flat dict: `model`, the server rule's `server/…` and the client rule's `shared/…`."""
+
+    def __init__(self, plan: Plan, sites: Sites, rows: dict[str, int], test: Examples) -> None:
+        """`rows` holds each site's training rows as agreed before round one, in site order."""
+        self.plan, self.settings, self.sites, self.rows, self.test = plan, plan.settings, sites, rows, test
+        self.client = CLIENT_RULES[self.settings.client_rule].of(self.settings)
+        self.server = SERVER_RULES[self.settings.server_rule].of(self.settings)
+
+    def start(self) -> State:
+        x = kernel_for(self.plan.card.model, self.plan.card.shape).first_model(self.settings.seed)
+        return _state(x, self.server.init(x), self.client.init(x))
+
+    def models(self, state: State) -> dict[str, Vector]:
+        """The finished models, by their file's place in the run folder."""
+        return {"model": state["model"]}
+
+    def play(self, state: State, round_: int) -> tuple[State, Event]:
+        began = time.perf_counter()
+        tasks = self._tasks(state, round_)
+        replies = self.sites.train(tasks)
+        sites: dict[str, dict[str, Any]] = {
+            name: {"status": "absent" if name in tasks else "resting"} for name in self.rows
+        }
+        with np.errstate(all="ignore"):
+            accepted = self._gate(replies, state["model"], sites)
+            stepped = self._step(state, accepted, self._lr(round_)) if accepted else None
+        state = stepped or state
+        scores = self._evaluate(state["model"], replies, sites)
+        return state, {
+            "event": "round",
+            "round": round_,
+            "seconds": time.perf_counter() - began,
+            "updates": len(accepted) if stepped else 0,
+            "bytes_up": sum(_bytes(reply.update) for reply in replies.values()),
+            "bytes_down": len(tasks)
+            * sum(each.nbytes for each in (state["model"], *under("shared", state).values())),
+            **scores,
+            "sites": sites,
+        }
+
+    def _lr(self, round_: int) -> float:
+        if self.settings.schedule == "constant":
+            return self.settings.lr
+        return self.settings.lr * (1 + math.cos(math.pi * (round_ - 1) / self.settings.rounds)) / 2
+
+    def _tasks(self, state: State, round_: int) -> dict[str, Task]:
+        settings, names = self.settings, list(self.rows)
+        rng = np.random.default_rng([settings.seed, round_])
+        sizes = np.array(list(self.rows.values()))
+        odds = sizes / sizes.sum() if settings.sampling == "size" else None
+        asked = rng.choice(len(names), max(1, round(settings.fraction * len(names))), replace=False, p=odds)
+        shares = np.ones(len(asked))
+        slow = rng.permutation(len(asked))[: round(settings.stragglers * len(asked))]
+        shares[slow] = rng.random(len(slow))
+        task = Task(round_, state["model"], under("shared", state), self._lr(round_))
+        return {names[n]: replace(task, share=float(share)) for n, share in zip(asked, shares, strict=True)}
+
+    def _gate(self, replies: dict[str, Reply], x: Vector, sites: dict[str, dict[str, Any]]) -> list[Update]:
+        """The accepted updates in site order. Notes in `sites` what became of each."""
+        sound = {}
+        for name, rows in self.rows.items():
+            if (reply := replies.get(name)) is None:
+                continue
+            if defect := self._defect(reply.update, x):
+                sites[name] = {"status": "rejected", "rejected": defect, "flagged": True}
+            elif reply.partial and self.settings.partial_work == "drop":
+                sites[name] = {"status": "late"}
+            else:
+                # A huge claimed count would take all the weight, and shrink the distance that is judged.
+                sound[name] = replace(reply.update, rows=min(reply.update.rows, rows))
+                sites[name] = {"steps": reply.update.steps, "loss": reply.update.loss, **reply.remarks}
+        for name, verdict in zip(sound, judge(list(sound.values()), self.settings), strict=True):
+            sites[name] |= {"status": "rejected" if verdict.rejected else "accepted", **vars(verdict)}
+        return [update for name, update in sound.items() if sites[name]["status"] == "accepted"]
+
+    def _defect(self, update: Update, x: Vector) -> str | None:
+        vectors = [update.delta, update.control] if self.client.sends_control else [update.delta]
+        if not all(
+            isinstance(each, np.ndarray) and each.shape == x.shape and each.dtype == x.dtype
+            for each in vectors
+        ):
+            return "misshapen"
+        if update.rows < 1 or update.steps < 1:
+            return "no rows"
+        finite = all(np.isfinite(each).all() for each in vectors if each is not None)
+        return None if finite and 0 <= update.loss < math.inf else "non-finite"
+
+    def _step(self, state: State, updates: list[Update], lr: float) -> State | None:
+        """The next state, unless finite updates added up to one that is not."""
+        delta = AGGREGATIONS[self.settings.aggregation](updates, lr, self.settings)
+        x, server = self.server.step(state["model"], delta, under("server", state))
+        state = _state(x, server, self.client.gather(under("shared", state), updates, lr, len(self.rows)))
+        return state if all(np.isfinite(each).all() for each in state.values()) else None
+
+    def _evaluate(self, x: Vector, replies: dict[str, Reply], sites: dict[str, dict[str, Any]]) -> Event:
+        card, evaluations = self.plan.card, self.sites.evaluate(x)
+        found = [evaluations[name] for name in self.rows if name in evaluations]
+        tallies: dict[tuple[str, str], Tally | None] = {
+            (name, "own"): reply.own for name, reply in replies.items()
+        }
+        for name, evaluation in evaluations.items():
+            tallies[name, "validation"], tallies[name, "test"] = evaluation.validation, evaluation.test
+        given = {place: each for place, each in tallies.items() if each}
+        for (name, part), scores in zip(given, brief_scores(list(given.values()), card), strict=True):
+            sites[name][part] = scores
+        test = tally(card, x, self.test, threads=self.settings.threads) or total(each.test for each in found)
+        return {
+            "test": full_scores(test, card),
+            "validation": full_scores(total(each.validation for each in found), card),
+        }
+
+
+def under(prefix: str, state: State) -> State:
+    return {
+        name.removeprefix(f"{prefix}/"): each for name, each in state.items() if name.startswith(f"{prefix}/")
+    }
+
+
+def prefixed(prefix: str, state: State) -> State:
+    return {f"{prefix}/{name}": each for name, each in state.items()}
+
+
+def _state(x: Vector, server: State, shared: State) -> State:
+    return {"model": x, **prefixed("server", server), **prefixed("shared", shared)}
+
+
+def _bytes(update: Update) -> int:
+    return sum(packed_bytes(each) for each in (update.delta, update.control) if isinstance(each, np.ndarray))

@@ -1,0 +1,189 @@
+"""The compiled calls: many training steps at once, and the forward pass.
+
+Rows reach a kernel in a buffer of one fixed shape, with the number in use as a run-time value. So a
+model compiles once, whatever the sizes of the sites, and what pads the buffer is never read.
+"""
+
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from numpy.typing import NDArray
+
+from fedsentry.algorithms.optimizers import optimizer_named
+from fedsentry.algorithms.parts import ClientRule, Vector
+from fedsentry.errors import FedsentryError
+from fedsentry.features.encoder import Inputs, expand
+from fedsentry.models import Params, Shape, Weights, factory_named
+from fedsentry.models.layout import Layout
+from fedsentry.traffic.cells import Rows
+from fedsentry.training.examples import Examples
+from fedsentry.training.runtime import set_up_jax
+
+_BUFFER_FLOATS = 1 << 18  # about what a core's cache holds
+_FORWARD_ROWS = 128
+_buffers = threading.local()
+
+
+@dataclass(frozen=True)
+class Work:
+    """One site's work in one round, as batches. Padding has weight 0."""
+
+    rows: Rows  # steps × batch
+    weights: NDArray[np.float32]  # steps × batch: each row's part in its step's loss
+    lr: float
+    seed: int
+
+
+class Kernel:
+    def __init__(self, model: str, shape: Shape) -> None:
+        set_up_jax()
+        self.network, self.shape = factory_named(model)(shape), shape
+        self.layout = Layout.of(self._checked_weights(model))
+        self._forward = jax.jit(self._log_probabilities)
+        self._trainer = cache(self._compile_trainer)
+
+    def first_model(self, seed: int) -> Vector:
+        return self.layout.join(self.network.init(np.random.default_rng(seed)))
+
+    def log_probabilities(
+        self, x: Vector, inputs: Inputs | None, examples: Examples, rows: Rows
+    ) -> NDArray[np.float32]:
+        """rows × classes"""
+        buffer = self._buffer(_FORWARD_ROWS, examples)
+        flat = buffer.reshape(-1, *buffer.shape[2:])
+        result = np.empty((len(rows), self.shape.classes), np.float32)
+        for start in range(0, len(rows), len(flat)):
+            part = rows[start : start + len(flat)]
+            examples.fill(flat[: len(part)], part)
+            found = self._forward(x, inputs, buffer, math.ceil(len(part) / _FORWARD_ROWS))
+            result[start : start + len(part)] = np.asarray(found).reshape(len(flat), -1)[: len(part)]
+        return result
+
+    def train(
+        self,
+        x: Vector,
+        inputs: Inputs | None,
+        examples: Examples,
+        work: Work,
+        rule: ClientRule,
+        optimizer: str,
+        drift: Vector | None,
+    ) -> Vector:
+        """The model after `work`, starting from x with a fresh optimiser."""
+        steps_of, state = self._trainer(rule, optimizer)
+        buffer = self._buffer(work.rows.shape[1], examples)
+        labels, weights = np.zeros(buffer.shape[:2], np.int32), np.zeros(buffer.shape[:2], np.float32)
+        w = x
+        for start in range(0, len(work.rows), len(buffer)):
+            rows = work.rows[start : start + len(buffer)]
+            examples.fill(buffer[: len(rows)].reshape(-1, *buffer.shape[2:]), rows.ravel())
+            labels[: len(rows)], weights[: len(rows)] = (
+                examples.labels[rows],
+                work.weights[start : start + len(rows)],
+            )
+            counters = np.array([start, len(rows), work.seed], np.int32)
+            result, state = steps_of(w, state, x, drift, inputs, (buffer, labels, weights), counters, work.lr)
+            w = np.asarray(result)  # waits, so that the buffer is free again
+        return w
+
+    def _log_probabilities(self, x: Array, inputs: Inputs | None, buffer: Array, blocks: Array) -> Array:
+        params = self.layout.part(x)
+
+        def block(n: Array, result: Array) -> Array:
+            return result.at[n].set(
+                jax.nn.log_softmax(self.network.apply(params, expand(buffer[n], inputs), None))
+            )
+
+        result: Array = jax.lax.fori_loop(
+            0, blocks, block, jnp.zeros((*buffer.shape[:2], self.shape.classes))
+        )
+        return result
+
+    def _loss(self, params: Params, x: Array, labels: Array, weights: Array, key: Array) -> Array:
+        logs = jax.nn.log_softmax(self.network.apply(params, x, key))
+        return -(logs * jax.nn.one_hot(labels, self.shape.classes) * weights[:, None]).sum()
+
+    def _compile_trainer(
+        self, rule: ClientRule, optimizer: str
+    ) -> tuple[Callable[..., tuple[Array, Any]], Any]:
+        """The compiled steps, and a blank of the optimiser's state for their first call."""
+        make = optimizer_named(optimizer)
+
+        def steps(
+            flat: Array,
+            state: Any,
+            x: Array,
+            drift: Array | None,
+            inputs: Inputs | None,
+            batches: tuple[Array, ...],
+            counters: Array,
+            lr: Array,
+        ) -> tuple[Array, Any]:
+            (packed, labels, weights), (start, count, seed) = batches, counters
+            anchor, solver = self.layout.part(x), make(lr)
+            drifts = self.layout.part(jnp.zeros_like(x) if drift is None else drift)
+
+            def step(n: Array, carry: tuple[Params, Any]) -> tuple[Params, Any]:
+                w, state = carry
+                key = jax.random.fold_in(jax.random.key(seed), start + n)
+                # A full batch's gradient is summed over the steps, all taken at x.
+                at = anchor if rule.full_batch else w
+                gradient = jax.grad(self._loss)(at, expand(packed[n], inputs), labels[n], weights[n], key)
+                change, state = solver.update(
+                    jax.tree.map(rule.direction, gradient, w, anchor, drifts), state, w
+                )
+                return optax.apply_updates(w, change), state
+
+            state = jax.tree.map(
+                lambda fresh, kept: jnp.where(start == 0, fresh, kept), solver.init(anchor), state
+            )
+            w, state = jax.lax.fori_loop(0, count, step, (self.layout.part(flat), state))
+            return jnp.concatenate([w[name].ravel() for name, _ in self.layout.shapes]), state
+
+        blank = jax.eval_shape(
+            make(1.0).init, {name: np.empty(shape, np.float32) for name, shape in self.layout.shapes}
+        )
+        return jax.jit(steps), jax.tree.map(
+            lambda each: jax.device_put(np.zeros(each.shape, each.dtype)), blank
+        )
+
+    def _buffer(self, batch: int, examples: Examples) -> NDArray[np.float32]:
+        block = (batch, self.shape.window, examples.packed.shape[1])
+        shape = (min(128, max(1, _BUFFER_FLOATS // math.prod(block))), *block)
+        if len(getattr(_buffers, "floats", ())) < math.prod(shape):
+            # XLA reads an array in place only if it is aligned to 64 bytes.
+            floats = np.zeros(max(math.prod(shape), _BUFFER_FLOATS) + 16, np.float32)
+            _buffers.floats = floats[-floats.ctypes.data % 64 // 4 :]
+        buffer: NDArray[np.float32] = _buffers.floats[: math.prod(shape)].reshape(shape)
+        return buffer
+
+    def _checked_weights(self, model: str) -> Weights:
+        if not (hasattr(self.network, "init") and hasattr(self.network, "apply")):
+            raise FedsentryError(
+                f"The model {model} must return an object with init(rng) and apply(params, x, key)."
+            )
+        weights = self.network.init(np.random.default_rng(0))
+        if not isinstance(weights, dict) or not all(hasattr(each, "shape") for each in weights.values()):
+            raise FedsentryError(f"init of the model {model} must return a flat dict from names to arrays.")
+        if ":" in model:
+            rows = np.empty((3, self.shape.window, self.shape.inputs), np.float32)
+            found = jax.eval_shape(self.network.apply, weights, rows, None).shape
+            if found != (3, self.shape.classes):
+                raise FedsentryError(
+                    f"For 3 rows, apply of the model {model} must give 3 × {self.shape.classes} logits, not {found}."
+                )
+        return weights
+
+
+@lru_cache(maxsize=32)
+def kernel_for(model: str, shape: Shape) -> Kernel:
+    return Kernel(model, shape)

@@ -1,0 +1,83 @@
+"""A finished run's events, boiled down to its summary."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fedsentry.algorithms.gkernel import LEAST_SITES
+from fedsentry.errors import listing
+from fedsentry.runs.folder import Event
+from fedsentry.runs.model_file import Card
+from fedsentry.training.metrics import Scores, Tally, full_scores
+
+# A site that is flagged in more than this share of its rounds is named in the warnings.
+SUSPECT = 0.5
+
+
+def outcome(events: Iterable[Event], card: Card) -> dict[str, Any]:
+    totals: Counter[str] = Counter()
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    latest: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+    for event in events:
+        totals.update(
+            {name: event[name] for name in ("seconds", "bytes_up", "bytes_down")},
+            idle=int(not event["updates"]),
+        )
+        judged = sum(site.get("flagged") is not None for site in event["sites"].values()) >= LEAST_SITES
+        for name, site in event["sites"].items():
+            counts[name][site["status"]] += 1
+            if judged and site.get("flagged") is not None:
+                counts[name].update(judged=1, flagged=int(site["flagged"]))
+            latest[name] |= site
+    sites = {name: _site(counts[name], latest[name], card) for name in counts}
+    return {
+        "rounds": event["round"],
+        **{name: totals[name] for name in ("seconds", "bytes_up", "bytes_down")},
+        "classes": list(card.classes),
+        "benign": list(card.benign),
+        "test": event["test"],
+        "validation": event["validation"],
+        "sites": sites,
+        "warnings": _warnings(sites, totals["idle"], event["round"]),
+    }
+
+
+def _site(counts: Counter[str], latest: dict[str, Any], card: Card) -> dict[str, Any]:
+    def scores(part: str) -> Scores | None:
+        return (
+            full_scores(Tally.from_brief(latest[part], len(card.classes)), card) if part in latest else None
+        )
+
+    return {
+        "n0": counts["flagged"] / counts["judged"] if counts["judged"] else None,
+        "kurtosis": latest.get("kurtosis"),
+        "g_zero_share": latest.get("g_zero_share"),
+        "rounds": {
+            status: counts[status] for status in ("accepted", "rejected", "late", "absent", "flagged")
+        },
+        "last_rejection": latest.get("rejected"),
+        **{part: scores(part) for part in ("test", "validation", "own")},
+        **({"common_test": scores("common_test")} if "common_test" in latest else {}),
+    }
+
+
+def _warnings(sites: dict[str, dict[str, Any]], idle: int, rounds: int) -> list[str]:
+    def naming(names: Sequence[str], what: str) -> list[str]:
+        return [f"{what}: {listing(names)}."] if names else []
+
+    def often(status: str, share: float) -> list[str]:
+        return [name for name, site in sites.items() if site["rounds"][status] > share * rounds]
+
+    suspects = [name for name, site in sites.items() if (site["n0"] or 0) > SUSPECT]
+    return [
+        *naming(
+            suspects, "The G-Kernel flagged these sites in most rounds; each is faulty or has unusual traffic"
+        ),
+        *naming(often("rejected", 0.25), "Updates were often rejected from"),
+        *naming(often("absent", 0.25), "These sites often did not answer"),
+        *(
+            [f"In {idle} of {rounds} rounds no update reached the model. If it diverged, lower lr."]
+            if idle
+            else []
+        ),
+    ]

@@ -1,0 +1,95 @@
+"""One site: it summarises its rows, trains on them and scores models. The rows never leave it."""
+
+import math
+import zlib
+
+import numpy as np
+
+from fedsentry.algorithms import CLIENT_RULES
+from fedsentry.algorithms.parts import Update, Vector
+from fedsentry.algorithms.sparse import hold_back
+from fedsentry.features.summary import Summary, describe
+from fedsentry.runs.site_state import SiteState
+from fedsentry.training.holding import Holding, tally
+from fedsentry.training.kernel import Work, kernel_for
+from fedsentry.training.protocol import Evaluation, Plan, Reply, Task
+
+LOSS_ROWS = 512
+
+
+class Site:
+    def __init__(
+        self, name: str, train: Holding, validation: Holding, test: Holding, state: SiteState
+    ) -> None:
+        self.name, self.holdings, self.state = name, (train, validation, test), state
+
+    @property
+    def rows(self) -> int:
+        return len(self.holdings[0])
+
+    def summarise(self, encoding: str) -> Summary:
+        train, labels = self.holdings[0], self.holdings[0].labels
+        benign = np.isin(labels.names, labels.benign)[labels.index]
+        counts = {name: count for name, count in labels.counts().items() if count}
+        return Summary(counts, describe(train.cells.take(train.rows), benign, encoding))
+
+    def prepare(self, plan: Plan) -> None:
+        self.plan, self.rule = plan, CLIENT_RULES[plan.settings.client_rule].of(plan.settings)
+        self.training, self.validation, self.test = (each.examples(plan.card) for each in self.holdings)
+
+    def train(self, task: Task) -> Reply | None:
+        settings, card, x = self.plan.settings, self.plan.card, task.model
+        kernel, rng = kernel_for(card.model, card.shape), self.rng(task.round)
+        work, partial = self._work(task, rng)
+        before = tally(
+            card, x, self.training, rng.choice(self.rows, min(self.rows, LOSS_ROWS), replace=False)
+        )
+        assert before is not None  # a site has at least one training row
+
+        own = self.state.before(task.round) if self.rule.sends_control or settings.sparsity else {}
+        drift = self.rule.drift(task.shared, own)
+        w = kernel.train(x, card.encoder.inputs, self.training, work, self.rule, settings.optimizer, drift)
+        steps = 1 if self.rule.full_batch else len(work.rows)
+        delta = w - x
+        control, kept = self.rule.finish(delta, task.lr * steps, task.shared, own)
+        if settings.sparsity:
+            delta, kept["held_back"] = hold_back(delta + own.get("held_back", 0), settings.sparsity)
+        # One round that diverged must not spoil all later ones.
+        if kept and all(np.isfinite(each).all() for each in kept.values()):
+            self.state.save(task.round, kept)
+
+        update = Update(delta, self.rows, steps, before.loss / min(self.rows, LOSS_ROWS), control)
+        remarks = self.rule.remarks(kernel.layout.part(w), kernel.layout.part(x))
+        return Reply(update, tally(card, w, self.test), partial, remarks)
+
+    def evaluate(self, model: Vector) -> Evaluation:
+        return Evaluation(
+            tally(self.plan.card, model, self.validation), tally(self.plan.card, model, self.test)
+        )
+
+    def rng(self, round_: int, purpose: int = 0) -> np.random.Generator:
+        """Depends on nothing that ran before, so neither threads nor a resume can change it."""
+        return np.random.default_rng(
+            [self.plan.settings.seed, zlib.crc32(self.name.encode()), round_, purpose]
+        )
+
+    def _work(self, task: Task, rng: np.random.Generator) -> tuple[Work, bool]:
+        """The round's batches, and whether they fall short of a full round's."""
+        settings, batch = self.plan.settings, self.plan.settings.batch
+        steps = math.ceil(self.rows / batch)
+        rows = np.zeros((settings.epochs, steps * batch), np.intp)
+        for epoch in rows:
+            epoch[: self.rows] = rng.permutation(self.rows)
+        real = (np.arange(steps * batch) < self.rows).reshape(steps, batch)
+        shares = real / (self.rows if self.rule.full_batch else real.sum(axis=1, keepdims=True))
+        weights = np.array(self.plan.class_weights, np.float32)[self.training.labels[rows]]
+        weights *= shares.ravel()
+        full = settings.epochs * steps
+        done = full if self.rule.full_batch else max(1, int(task.share * full))
+        work = Work(
+            rows.reshape(-1, batch)[:done],
+            weights.reshape(-1, batch)[:done],
+            task.lr,
+            int(rng.integers(2**31)),
+        )
+        return work, task.share < 1 and not self.rule.full_batch

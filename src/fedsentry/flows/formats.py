@@ -1,0 +1,80 @@
+"""Tell the formats apart by content, and read any of them as one flow table."""
+
+import codecs
+import json
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import polars as pl
+
+from fedsentry.errors import FedsentryError
+from fedsentry.flows import capture, containers, suricata, zeek
+from fedsentry.flows.context import Context
+from fedsentry.flows.source import Source, Stream
+from fedsentry.flows.tally import Tally
+
+HEAD_BYTES = 1 << 16
+
+_Reader = Callable[[Source, float], Iterator[pl.DataFrame]]
+
+
+def recognise(head: bytes) -> str | None:
+    """Name the format of an input from its first bytes: "capture", "zeek", "suricata" or None."""
+    found = _identify(head)
+    return found[0] if found else None
+
+
+def read_flows(
+    stream: Stream, *, name: str, active_timeout: float, tally: Tally, strict: bool
+) -> Iterator[pl.DataFrame]:
+    """Yield the flows of a capture or log, in chunks with the same columns, as they end.
+
+    `active_timeout` cuts a capture's connections into slices of that many seconds; 0 keeps them whole.
+    With `strict`, a bad line or a damaged capture is an error; without, it is counted in `tally`.
+    """
+    if not (math.isfinite(active_timeout) and (active_timeout == 0 or 0.001 <= active_timeout <= 86_400)):
+        raise FedsentryError(
+            f"The active timeout is {active_timeout}. Give 0.001 to 86400 seconds, or 0 for whole connections."
+        )
+    source = Source(stream, name, tally, strict)
+    head, found = b"", None
+    while not found and len(head) < HEAD_BYTES and (block := source.read()):
+        head += block
+        found = _identify(head)
+    if not head:
+        return
+    if not found:
+        raise FedsentryError(
+            f"{name} is not a capture or a flow log. Give pcap, pcapng, Zeek's conn.log or Suricata's eve.json."
+        )
+    source.unread(head)
+    del head, block
+    context = Context()
+    for flows in found[1](source, active_timeout):
+        if flows.height:
+            yield context.add(flows)
+
+
+def _identify(head: bytes) -> tuple[str, _Reader] | None:
+    if containers.is_capture(head):
+        return "capture", capture.read
+    # The first header or record decides, so a log that starts in the middle of a line is still known.
+    for line in head[:HEAD_BYTES].removeprefix(codecs.BOM_UTF8).splitlines(keepends=True):
+        text = line.decode("utf-8", "replace")
+        if text.startswith(zeek.FIELDS_LINE) and text.endswith("\n"):
+            return ("zeek", lambda source, _: zeek.read_tsv(source)) if zeek.is_header(text) else None
+        if record := _json_object(text):
+            if suricata.is_event(record):
+                return "suricata", lambda source, _: suricata.read(source)
+            if zeek.is_record(record):
+                return "zeek", lambda source, _: zeek.read_json(source, list(record))
+            return None
+    return None
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(text)) if text.lstrip().startswith("{") else {}
+    except (ValueError, RecursionError):
+        return {}

@@ -1,0 +1,69 @@
+"""Read a log as numbered lines, and account for the bad ones."""
+
+import codecs
+from collections.abc import Iterator, Mapping
+
+import polars as pl
+
+from fedsentry.errors import FedsentryError
+from fedsentry.flows.source import Source
+
+LONGEST_LINE = 1 << 20
+LINE, TEXT = "#line", "#text"
+"""Column names that no log uses."""
+
+
+def read_lines(source: Source) -> Iterator[pl.DataFrame]:
+    """Yield the lines that are not blank. The text of one that is too long is null."""
+    rest, count = b"", 0
+    while (block := source.read()) or rest:
+        whole, newline, rest = (rest + (block or b"\n")).rpartition(b"\n")
+        rest = rest[: LONGEST_LINE + 1]
+        if not newline:
+            continue
+        whole = whole if count else whole.removeprefix(codecs.BOM_UTF8)
+        texts = pl.Series(TEXT, [whole.decode("utf-8", "replace")]).str.split("\n")[0]
+        lines = pl.DataFrame({LINE: pl.int_range(count + 1, count + len(texts) + 1, eager=True), TEXT: texts})
+        count += len(texts)
+        text = pl.when(pl.col(TEXT).str.len_bytes() <= LONGEST_LINE).then(
+            pl.col(TEXT).str.strip_chars_end("\r")
+        )
+        yield lines.with_columns(text).filter(pl.col(TEXT).str.strip_chars_start().ne_missing(""))
+
+
+def parse_json(lines: pl.DataFrame, fields: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    """Return the line numbers and `fields`, all null for a line that is not a JSON object."""
+    text = pl.col(TEXT).str.strip_chars()
+    texts = lines.select(pl.when(text.str.starts_with("{") & text.str.ends_with("}")).then(text)).to_series()
+    return _decode(texts, pl.Struct(fields)).struct.unnest().with_columns(lines[LINE])
+
+
+def _decode(texts: pl.Series, dtype: pl.Struct) -> pl.Series:
+    try:
+        return texts.str.json_decode(dtype)
+    except pl.exceptions.PolarsError:
+        if len(texts) == 1:
+            return pl.Series(texts.name, [None], dtype)
+    # One bad line fails the whole call, so halve the lines until it stands alone.
+    half = len(texts) // 2
+    return pl.concat([_decode(texts[:half], dtype), _decode(texts[half:], dtype)])
+
+
+def keep_good(source: Source, rows: pl.DataFrame, good: pl.Expr, what: str) -> pl.DataFrame:
+    """Drop the rows that are not `good`, and the line numbers. `what` says what a line should be."""
+    is_good = rows.select(good.fill_null(False)).to_series()
+    if not is_good.all():
+        bad = rows[LINE].filter(~is_good)
+        where = f"line {bad[0]} of {source.name}"
+        if source.strict:
+            raise FedsentryError(f"Cannot read {where}: it is not {what}. Mend or remove the line.")
+        source.tally.bad_lines += len(bad)
+        source.tally.first_bad_line = source.tally.first_bad_line or where
+        rows = rows.filter(is_good)
+    return rows.drop(LINE)
+
+
+def epoch_seconds(iso_time: pl.Expr) -> pl.Expr:
+    """Read an ISO 8601 time with a zone; null if it is not one."""
+    moment = iso_time.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_unit="us", strict=False, cache=False)
+    return moment.dt.epoch("us") / 1e6

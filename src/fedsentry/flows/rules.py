@@ -1,0 +1,152 @@
+"""Label flows by address, port and time, since real captures mix attacks with normal traffic."""
+
+import ipaddress
+import re
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from fedsentry.errors import FedsentryError, listing, suggestion
+from fedsentry.flows import protocols
+from fedsentry.flows.addresses import pack
+
+_ORIG_H, _RESP_H, _MAC = "id.orig_h", "id.resp_h", "orig_l2_addr"
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Labels with their conditions, in the file's order, and the label of the flows that meet none."""
+
+    rules: tuple[tuple[str, pl.Expr], ...]
+    default: str | None
+
+    def label(self, flows: pl.DataFrame) -> pl.Series:
+        """Give each flow the label of the first rule that it matches, else the default, else null."""
+        needed = {name for _, condition in self.rules for name in condition.meta.root_names()}
+        if missing := sorted(needed - set(flows.columns)):
+            raise FedsentryError(
+                f"The label rules need {listing(missing)}, which the input lacks. "
+                "Give captures or flow logs that have them, or change the rules."
+            )
+        choices = [pl.when(condition).then(pl.lit(label)) for label, condition in self.rules]
+        return flows.with_columns(label=pl.coalesce(*choices, pl.lit(self.default, pl.String)))["label"]
+
+
+def read_rules(path: str | Path) -> Rules:
+    """Read a TOML file of `[[rule]]` tables and an optional `default` label."""
+    try:
+        document = tomllib.loads(Path(path).read_bytes().decode("utf-8-sig"))
+    except OSError as error:
+        raise FedsentryError(
+            f"Cannot read the rules file {path}: {error.strerror}. Check the path."
+        ) from error
+    except ValueError as error:
+        raise FedsentryError(f"{path} is not TOML in UTF-8: {error}. Mend the rules file.") from error
+    _check_keys(document, ["default", "rule"], str(path))
+    tables, default = document.get("rule", []), document.get("default")
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise FedsentryError(f"In {path}, 'rule' is not a list of tables. Start each rule with [[rule]].")
+    if default is None and not tables:
+        raise FedsentryError(f'{path} labels nothing. Add a [[rule]], or default = "benign".')
+    if default is not None and not _is_label(default):
+        raise FedsentryError(
+            f'In {path}, the default is {default!r}. Give a label, as in default = "benign".'
+        )
+    return Rules(tuple(_rule(table, f"rule {n} of {path}") for n, table in enumerate(tables, 1)), default)
+
+
+def _is_label(value: object) -> bool:
+    return isinstance(value, str) and bool(value.strip())
+
+
+def _check_keys(table: dict[str, Any], known: list[str], where: str) -> None:
+    for key in table:
+        if key not in known:
+            raise FedsentryError(f"Unknown key {key!r} in {where}. {suggestion(key, known)}")
+
+
+def _rule(table: dict[str, Any], where: str) -> tuple[str, pl.Expr]:
+    _check_keys(table, ["label", *_CONDITIONS], where)
+    if not _is_label(label := table.pop("label", None)):
+        raise FedsentryError(f'There is no label in {where}. Add one, as in label = "scan".')
+    if not table:
+        raise FedsentryError(f"There is no condition in {where}. Add one of: {listing(_CONDITIONS)}.")
+    conditions = []
+    for key, given in table.items():
+        build, expected = _CONDITIONS[key]
+        several = isinstance(given, list) and given and key not in ("start", "end")
+        try:
+            conditions.append(pl.any_horizontal([build(one) for one in (given if several else [given])]))
+        except ValueError as error:
+            raise FedsentryError(f"In {where}, {key} is {str(given)!r}. Give {expected}.") from error
+    if "start" in table and "end" in table and _seconds(table["start"]) >= _seconds(table["end"]):
+        raise FedsentryError(f"In {where}, start is not before end. Swap or mend them.")
+    return label, pl.all_horizontal(conditions)
+
+
+def _address(columns: tuple[str, ...], given: object) -> pl.Expr:
+    network = ipaddress.ip_network(str(given), strict=False)
+    low, high = network.network_address.packed, network.broadcast_address.packed
+
+    def within(addresses: pl.Series) -> pl.Series:
+        inside = [
+            text for text in addresses.unique() if len(ip := pack(text)) == len(low) and low <= ip <= high
+        ]
+        return addresses.is_in(inside)
+
+    return pl.any_horizontal(pl.col(name).cast(pl.String).map_batches(within, pl.Boolean) for name in columns)
+
+
+def _port(columns: tuple[str, ...], given: object) -> pl.Expr:
+    first, dash, last = str(given).partition("-")
+    low, high = int(first), int(last if dash else first)
+    if not 0 <= low <= high <= 65_535:
+        raise ValueError(given)
+    return pl.any_horizontal(pl.col(columns).cast(pl.Int64, strict=False).is_between(low, high))
+
+
+def _proto(given: object) -> pl.Expr:
+    if str(given).lower() not in (*protocols.NAMES.values(), protocols.OTHER_NAME):
+        raise ValueError(given)
+    return pl.col("proto") == str(given).lower()
+
+
+def _mac(given: object) -> pl.Expr:
+    mac = str(given).lower().replace("-", ":")
+    if not re.fullmatch(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}", mac):
+        raise ValueError(given)
+    return pl.col(_MAC) == mac
+
+
+def _seconds(given: object) -> float:
+    if isinstance(given, str):
+        given = datetime.fromisoformat(given)
+    if isinstance(given, datetime) and given.tzinfo is not None:
+        return given.timestamp()
+    if isinstance(given, int | float) and not isinstance(given, bool):
+        return float(given)
+    raise ValueError(given)
+
+
+_ADDRESS = 'an IP address or a network, as in "10.0.0.0/24"'
+_PORT = 'a port from 0 to 65535 or a range, as in "1-1024"'
+_TIME = "a time with its zone, as in 2024-05-01T12:00:00Z, or seconds since 1970"
+_TS = pl.col("ts").cast(pl.Float64, strict=False)
+_CONDITIONS: dict[str, tuple[Callable[[object], pl.Expr], str]] = {
+    "address": (partial(_address, (_ORIG_H, _RESP_H)), _ADDRESS),
+    "source": (partial(_address, (_ORIG_H,)), _ADDRESS),
+    "target": (partial(_address, (_RESP_H,)), _ADDRESS),
+    "port": (partial(_port, ("id.orig_p", "id.resp_p")), _PORT),
+    "source_port": (partial(_port, ("id.orig_p",)), _PORT),
+    "target_port": (partial(_port, ("id.resp_p",)), _PORT),
+    "source_mac": (_mac, 'a MAC address, as in "02:00:00:00:00:01"'),
+    "proto": (_proto, "tcp, udp, icmp, arp or unknown_transport"),
+    "start": (lambda given: _TS.ge(_seconds(given)), _TIME),
+    "end": (lambda given: _TS.lt(_seconds(given)), _TIME),
+}

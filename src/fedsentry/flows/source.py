@@ -1,0 +1,79 @@
+"""Read a stream in large blocks without holding back what has already arrived."""
+
+import gzip
+import select
+import time
+import zlib
+from typing import Protocol
+
+from fedsentry.errors import FedsentryError
+from fedsentry.flows.tally import Tally
+
+BLOCK_BYTES = 8 << 20
+_GATHER_SECONDS = 0.25
+# Long enough for the writer of a full pipe to be scheduled again.
+_REFILL_SECONDS = 0.01
+
+
+class Stream(Protocol):
+    """Bytes. A stream that can stall should also have `fileno()` or `ready(seconds)`."""
+
+    def read1(self, size: int = ..., /) -> bytes: ...
+
+
+class Source:
+    """One named input, and the account that is kept of it."""
+
+    def __init__(self, stream: Stream, name: str, tally: Tally, strict: bool) -> None:
+        self.name = name
+        self.tally = tally
+        self.strict = strict
+        self._stream = stream
+        self._unread = b""
+        self._ended = False
+        self._cut_off = False
+
+    def read(self) -> bytes:
+        """Wait for some bytes and return all that are ready, up to a block; b"" at the end."""
+        if self._unread:
+            block, self._unread = self._unread, b""
+            return block
+        parts = [self._read1(BLOCK_BYTES)]
+        room = BLOCK_BYTES - len(parts[0])
+        deadline = time.monotonic() + _GATHER_SECONDS
+        while parts[-1] and room > 0 and time.monotonic() < deadline and self.ready(_REFILL_SECONDS):
+            parts.append(self._read1(room))
+            room -= len(parts[-1])
+        return b"".join(parts)
+
+    def unread(self, block: bytes) -> None:
+        self._unread = block
+
+    def ready(self, seconds: float) -> bool | None:
+        """Wait up to `seconds` for bytes or the end. None if the stream cannot tell."""
+        if self._ended or isinstance(self._stream, gzip.GzipFile):
+            return True
+        if hasattr(self._stream, "ready"):
+            return bool(self._stream.ready(seconds))
+        try:
+            return bool(select.select([self._stream], [], [], seconds)[0])  # type: ignore[type-var]
+        except (OSError, TypeError, ValueError):
+            return None
+
+    def note_cut_off(self) -> None:
+        if not self._cut_off:
+            self.tally.cut_off.append(self.name)
+        self._cut_off = True
+
+    def _read1(self, size: int) -> bytes:
+        if self._ended:
+            return b""
+        try:
+            data = self._stream.read1(size)
+        except EOFError:
+            self.note_cut_off()
+            data = b""
+        except (OSError, zlib.error) as error:
+            raise FedsentryError(f"Cannot read {self.name}: {error}. Make a fresh copy of it.") from error
+        self._ended = not data
+        return data

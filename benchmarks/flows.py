@@ -24,7 +24,8 @@ from fedsentry.flows.states import ACK, FIN, PSH, SYN
 START = 1_700_000_000
 FIELDS = (
     "ts uid id.orig_h id.orig_p id.resp_h id.resp_p proto service duration orig_bytes resp_bytes conn_state "
-    "local_orig local_resp missed_bytes history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes tunnel_parents"
+    "local_orig local_resp missed_bytes history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes "
+    "tunnel_parents"
 )
 
 
@@ -152,7 +153,8 @@ def main():
             result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
             line = (
                 f"{name:10} {result['items']:>10,} lines or packets {result['flows']:>10,} flows "
-                f"{result['seconds']:6.2f} s {result['items'] / result['seconds']:>10,.0f}/s {result['peak']:>5} MB"
+                f"{result['seconds']:6.2f} s {result['items'] / result['seconds']:>10,.0f}/s "
+                f"{result['peak']:>5} MB"
             )
             if name == "capture" and shutil.which("tshark") and not options.no_tshark:
                 began = time.perf_counter()

@@ -60,7 +60,7 @@ class Connections:
             self._latest = take(self._latest, self._latest["expires"] >= now)
 
     def trim(self, most: int) -> tuple[Ints, int]:
-        """Forget all but the `most` connections that expire last. Return those kept, and how many were not."""
+        """Forget all but the `most` connections that expire last. Return those kept, and the excess."""
         excess = max(size(self._latest) - most, 0)
         if excess:
             order = np.lexsort((self._latest["connection"], self._latest["expires"]))

@@ -38,7 +38,7 @@ class Context:
         return flows
 
     def _hosts(self, flows: pl.DataFrame, clock: pl.Series) -> dict[str, pl.Series]:
-        # ARP rows count only among themselves, so that an IP flow has the same context in a capture and a log.
+        # ARP rows count only among themselves, so an IP flow has the same context in a capture as in a log.
         layer = _IS_ARP.cast(pl.UInt64)
         orig, resp = _pair(_ORIG.hash(), layer), _pair(_RESP.hash(), layer)
         rows, starts = self._flows.extend(

@@ -80,12 +80,13 @@ def _sum(column: Ints, heads: Ints) -> Ints:
 
 
 def _tails(column: Ints, heads: Ints) -> Ints:
-    return np.append(heads[1:], len(column)) - 1
+    return np.append(heads[1:] - 1, len(column) - 1)
 
 
 def _first_known(column: Ints, heads: Ints) -> Ints:
     known = np.append(np.flatnonzero(column >= 0), len(column))
-    return column[np.minimum(known[np.searchsorted(known, heads)], _tails(column, heads))]
+    rows: Ints = np.minimum(known[np.searchsorted(known, heads)], _tails(column, heads))
+    return column[rows]
 
 
 def _last_known(column: Ints, heads: Ints) -> Ints:

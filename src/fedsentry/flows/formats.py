@@ -35,7 +35,8 @@ def read_flows(
     """
     if not (math.isfinite(active_timeout) and (active_timeout == 0 or 0.001 <= active_timeout <= 86_400)):
         raise FedsentryError(
-            f"The active timeout is {active_timeout}. Give 0.001 to 86400 seconds, or 0 for whole connections."
+            f"The active timeout is {active_timeout}. Give 0.001 to 86400 seconds, "
+            "or 0 for whole connections."
         )
     source = Source(stream, name, tally, strict)
     head, found = b"", None
@@ -46,7 +47,8 @@ def read_flows(
         return
     if not found:
         raise FedsentryError(
-            f"{name} is not a capture or a flow log. Give pcap, pcapng, Zeek's conn.log or Suricata's eve.json."
+            f"{name} is not a capture or a flow log. "
+            "Give pcap, pcapng, Zeek's conn.log or Suricata's eve.json."
         )
     source.unread(head)
     del head, block

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import polars as pl
 
@@ -34,19 +35,21 @@ def read_lines(source: Source) -> Iterator[pl.DataFrame]:
 def parse_json(lines: pl.DataFrame, fields: Mapping[str, pl.DataType]) -> pl.DataFrame:
     """Return the line numbers and `fields`, all null for a line that is not a JSON object."""
     text = pl.col(TEXT).str.strip_chars()
-    texts = lines.select(pl.when(text.str.starts_with("{") & text.str.ends_with("}")).then(text)).to_series()
-    return _decode(texts, pl.Struct(fields)).struct.unnest().with_columns(lines[LINE])
+    braced = pl.when(text.str.starts_with("{") & text.str.ends_with("}")).then(text).otherwise(pl.lit("{}"))
+    return _decode(lines.select(braced).to_series(), fields).with_columns(lines[LINE])
 
 
-def _decode(texts: pl.Series, dtype: pl.Struct) -> pl.Series:
-    try:
-        return texts.str.json_decode(dtype)
-    except pl.exceptions.PolarsError:
-        if len(texts) == 1:
-            return pl.Series(texts.name, [None], dtype)
+def _decode(texts: pl.Series, fields: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    if len(texts):
+        with suppress(pl.exceptions.PolarsError):
+            rows = pl.read_ndjson(texts.str.join("\n").cast(pl.Binary).item(), schema=fields)
+            if rows.height == len(texts):
+                return rows
+    if len(texts) <= 1:
+        return pl.DataFrame(schema=fields).clear(len(texts))
     # One bad line fails the whole call, so halve the lines until it stands alone.
     half = len(texts) // 2
-    return pl.concat([_decode(texts[:half], dtype), _decode(texts[half:], dtype)])
+    return pl.concat([_decode(texts[:half], fields), _decode(texts[half:], fields)])
 
 
 def keep_good(source: Source, rows: pl.DataFrame, good: pl.Expr, what: str) -> pl.DataFrame:

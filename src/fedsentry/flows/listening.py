@@ -21,7 +21,7 @@ _STOP_SECONDS = 3
 
 @contextmanager
 def listen(interface: str) -> Iterator[io.BufferedReader]:
-    """Give the packets on `interface` as a capture stream. Capturing has begun on entry, and stops on exit."""
+    """Give the packets on `interface` as a capture stream. Capturing runs from entry to exit."""
     program = next(filter(shutil.which, _OPTIONS), None)
     if program is None:
         raise FedsentryError("Live capture needs tcpdump or dumpcap. Install one of them.")

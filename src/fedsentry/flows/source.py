@@ -9,7 +9,7 @@ from typing import Protocol
 from fedsentry.errors import FedsentryError
 from fedsentry.flows.tally import Tally
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 4 << 20
 _GATHER_SECONDS = 0.25
 # Long enough for the writer of a full pipe to be scheduled again.
 _REFILL_SECONDS = 0.01

@@ -21,7 +21,8 @@ FAILED_STATES = ["S0", "REJ", "RSTOS0", "RSTRH", "SH", "SHR"]
 
 def signs(flags: Ints) -> Ints:
     """The signs that a packet with these TCP flags gives (0 for other protocols)."""
-    return flags & (FIN | SYN | RST) | np.where(flags & (FIN | SYN | RST | ACK) == SYN, 0, MORE)
+    more: Ints = np.where(flags & (FIN | SYN | RST | ACK) == SYN, 0, MORE)
+    return flags & (FIN | SYN | RST) | more
 
 
 def sides(seen: int) -> tuple[int, int]:

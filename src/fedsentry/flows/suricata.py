@@ -43,7 +43,11 @@ def read(source: Source) -> Iterator[pl.DataFrame]:
         source.tally.other_events += int(is_other.sum())
         events = events.filter(~is_other).unnest("flow", "tcp")
         events = events.with_columns(
-            pl.col(*_NUMBERS, *_COUNTS).cast(pl.Int64, strict=False),
+            pl.col(_COUNTS).cast(pl.Int64, strict=False),
+            # These may be absent, so one that is present and not a number is put out of range.
+            pl.when(pl.col(_NUMBERS).is_not_null()).then(
+                pl.col(_NUMBERS).cast(pl.Int64, strict=False).fill_null(-1)
+            ),
             pl.col("tcp_flags_ts", "tcp_flags_tc").str.to_integer(base=16, strict=False).fill_null(0),
             epoch_seconds(pl.col("start", "end")),
         )
@@ -66,21 +70,17 @@ def _flows(events: pl.DataFrame) -> pl.DataFrame:
         packets = pl.col(f"pkts_{direction}")
         counts[f"{side}_pkts"] = packets
         counts[f"{side}_ip_bytes"] = (pl.col(f"bytes_{direction}") - packets * frame_header).clip(0)
-    flows = events.select(
-        **{
-            "ts": "start",
-            "uid": "flow_id",
-            "id.orig_h": _shortest_form(events["src_ip"]),
-            "id.orig_p": pl.coalesce("icmp_type", "src_port", 0),
-            "id.resp_h": _shortest_form(events["dest_ip"]),
-            "id.resp_p": pl.coalesce(counterpart, "icmp_code", "dest_port", 0),
-            "proto": number.replace_strict(
-                protocols.NAMES, default=protocols.OTHER_NAME, return_dtype=pl.String
-            ),
-            "duration": (pl.col("end") - pl.col("start")).round(6).clip(0),
-        },
-        **counts,
-    )
+    columns: dict[str, str | pl.Expr | pl.Series] = {
+        "ts": "start",
+        "uid": "flow_id",
+        "id.orig_h": _shortest_form(events["src_ip"]),
+        "id.orig_p": pl.coalesce("icmp_type", "src_port", 0),
+        "id.resp_h": _shortest_form(events["dest_ip"]),
+        "id.resp_p": pl.coalesce(counterpart, "icmp_code", "dest_port", 0),
+        "proto": number.replace_strict(protocols.NAMES, default=protocols.OTHER_NAME, return_dtype=pl.String),
+        "duration": (pl.col("end") - pl.col("start")).round(6).clip(0),
+    }
+    flows = events.select(**columns, **counts)
     seen = (
         _signs(events, "toserver", "tcp_flags_ts") | _signs(events, "toclient", "tcp_flags_tc") << RESP_SHIFT
     )

@@ -43,7 +43,7 @@ _MQTT, _HL7, _DNS, _NTP, _HTTPS = 1883, 2575, 53, 123, 443
 def write_ward(path: str | Path, *, seed: int, attacks: Sequence[str] = (), minutes: float = 5.0) -> str:
     """Write a pcap file of a ward's traffic with some of `ATTACKS` mixed in, and return `RULES`.
 
-    Each attack comes in a few bursts, spread over the capture so that its early and late parts both have some.
+    Each attack comes in a few bursts, spread over the capture so that early and late parts both have some.
     """
     for attack in attacks:
         if attack not in ATTACKS:

@@ -1,0 +1,88 @@
+import polars as pl
+import pytest
+
+from fedsentry.errors import FedsentryError
+from fedsentry.flows import read_rules
+from fedsentry.flows.synthetic import ATTACKS, write_ward
+
+FLOWS = pl.DataFrame(
+    [(10.0, "10.0.0.1", 5_000, "10.0.1.1", 80, "tcp"), (20.0, "fe80::1", 53, "fe80::2", 6_000, "udp")],
+    schema=["ts", "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "proto"],
+    orient="row",
+)
+RULE = "[[rule]]\nlabel = 'x'\n"
+
+
+@pytest.fixture
+def rules(tmp_path):
+    def rules(text):
+        (tmp_path / "rules.toml").write_text(text)
+        return read_rules(tmp_path / "rules.toml")
+
+    return rules
+
+
+@pytest.mark.parametrize(
+    ("condition", "labels"),
+    [
+        ("address = '10.0.1.0/24'", ["x", None]),
+        ("source = '10.0.1.0/24'", [None, None]),
+        ("target = ['10.0.1.1', 'FE80::/10']", ["x", "x"]),
+        ("port = 53", [None, "x"]),
+        ("target_port = '1-1024'", ["x", None]),
+        ("proto = 'UDP'\nsource_port = 5000", [None, None]),
+        ("start = 1970-01-01T01:00:10+01:00\nend = 20", ["x", None]),
+    ],
+)
+def test_a_rule_labels_the_flows_that_meet_all_its_conditions(rules, condition, labels):
+    assert rules(RULE + condition).label(FLOWS).to_list() == labels
+
+
+def test_the_first_matching_rule_wins_and_the_default_takes_the_rest(rules):
+    text = f"default = 'benign'\n{RULE}port = 80\n[[rule]]\nlabel = 'y'\nproto = 'tcp'"
+    assert rules(text).label(FLOWS).to_list() == ["x", "benign"]
+    assert rules("default = 'benign'").label(FLOWS).to_list() == ["benign", "benign"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("default =", "is not TOML"),
+        ("", "labels nothing"),
+        ("[rule]\nlabel = 'x'", r"\[\[rule\]\]"),
+        ("[[rule]]\nport = 1", "no label in rule 1"),
+        (RULE, "no condition"),
+        (RULE + "adress = '10.0.0.1'", "Did you mean 'address'"),
+        (RULE + "address = '10.0.0.256'", "Give an IP address"),
+        (RULE + "port = 70000", "Give a port"),
+        (RULE + "start = 2024-05-01T12:00:00", "with its zone"),
+        (RULE + "start = 2\nend = 1", "start is not before end"),
+        (RULE + "source_mac = '02:00:00:00:00:01'", "need orig_l2_addr"),
+    ],
+)
+def test_a_mistake_in_the_rules_is_named(rules, text, message):
+    with pytest.raises(FedsentryError, match=message):
+        rules(text).label(FLOWS)
+
+
+@pytest.mark.parametrize("attacks", [[], ["port_scan", "arp_spoofing"], list(ATTACKS)])
+def test_a_wards_rules_find_exactly_its_attacks(read, rules, tmp_path, attacks):
+    text = write_ward(tmp_path / "ward.pcap", seed=1, attacks=attacks, minutes=3)
+    flows, tally = read((tmp_path / "ward.pcap").read_bytes(), active_timeout=10)
+    assert set(rules(text).label(flows)) == {"benign", *attacks}
+    assert tally.notes() == []
+
+
+def test_no_threshold_on_one_feature_separates_a_wards_attacks(read, rules, tmp_path):
+    text = write_ward(tmp_path / "ward.pcap", seed=2, attacks=list(ATTACKS), minutes=5)
+    flows, _ = read((tmp_path / "ward.pcap").read_bytes(), active_timeout=10)
+    attack = rules(text).label(flows) != "benign"
+    for column in flows.select(pl.selectors.numeric()):
+        low, high = column.filter(~attack).min(), column.filter(~attack).max()
+        assert column.filter(attack).is_between(low, high).mean() > 0.05, column.name
+
+
+def test_a_ward_depends_on_its_seed_alone(tmp_path):
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        write_ward(tmp_path / name, seed=seed, attacks=["syn_flood"], minutes=1)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes() != (tmp_path / "c").read_bytes()

@@ -26,16 +26,19 @@ def read_lines(source: Source) -> Iterator[pl.DataFrame]:
         texts = pl.Series(TEXT, [whole.decode("utf-8", "replace")]).str.split("\n")[0]
         lines = pl.DataFrame({LINE: pl.int_range(count + 1, count + len(texts) + 1, eager=True), TEXT: texts})
         count += len(texts)
-        text = pl.when(pl.col(TEXT).str.len_bytes() <= LONGEST_LINE).then(
-            pl.col(TEXT).str.strip_chars_end("\r")
-        )
-        yield lines.with_columns(text).filter(pl.col(TEXT).str.strip_chars_start().ne_missing(""))
+        text = pl.col(TEXT).str.strip_chars_end("\r") if b"\r" in whole else pl.col(TEXT)
+        text = pl.when(pl.col(TEXT).str.len_bytes() <= LONGEST_LINE).then(text)
+        yield lines.with_columns(text).filter(pl.col(TEXT).str.contains(r"^\s*$").ne_missing(True))
 
 
 def parse_json(lines: pl.DataFrame, fields: Mapping[str, pl.DataType]) -> pl.DataFrame:
     """Return the line numbers and `fields`, all null for a line that is not a JSON object."""
-    text = pl.col(TEXT).str.strip_chars()
-    braced = pl.when(text.str.starts_with("{") & text.str.ends_with("}")).then(text).otherwise(pl.lit("{}"))
+    text = pl.col(TEXT)
+    braced = (
+        pl.when(text.str.contains(r"^\s*\{") & text.str.contains(r"\}\s*$"))
+        .then(text)
+        .otherwise(pl.lit("{}"))
+    )
     return _decode(lines.select(braced).to_series(), fields).with_columns(lines[LINE])
 
 

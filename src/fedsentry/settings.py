@@ -55,6 +55,10 @@ class Settings(BaseModel):
     schedule: Literal["cosine", "constant"] = Field("cosine", description="η_l over the rounds")
     class_weight_power: float = Field(0.3, ge=0, le=1, description="a class weighs count^−power in the loss")
 
+    prior_shift: float = Field(
+        0.5, ge=0, le=1, description="how far a site's loss allows for its own mix of classes"
+    )
+
     # Algorithm
     algorithm: str = Field("fedavg", description="a preset of the settings below")
     client_rule: str = Field("fedavg", description="what a site does to its gradient")

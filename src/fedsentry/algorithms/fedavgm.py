@@ -19,4 +19,4 @@ class FedAvgM(ServerRule):
         return x + self.server_lr * v, {"v": v}
 
 
-ALGORITHM = Algorithm(server_rule=FedAvgM, tuned={"server_lr": 0.5})
+ALGORITHM = Algorithm(server_rule=FedAvgM, tuned={"server_lr": 0.2})

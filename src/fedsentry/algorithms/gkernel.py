@@ -1,5 +1,6 @@
 """The G-Kernel: which sites stand out this round, and which updates the gate lets through."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -11,11 +12,14 @@ from fedsentry.algorithms.parts import Update, Vector
 from fedsentry.settings import Settings
 
 LEAST_SITES = 5
-# Sites with like data differ by next to nothing. Without a floor on the deviation of the logs, the one
-# that has seen a new attack would lie any number of deviations out.
+# Sites with like data differ by next to nothing, and without a floor any difference would be flagged.
 LEAST_DEVIATION = 0.1
+# The gate counts in a fixed deviation of the log distance. The round's own will not do: faulty sites
+# widen it until they pass, and like sites narrow it until the one with a new attack is shut out.
+GATE_DEVIATION = 0.15
 # With too few sites to judge by, an update may be this many times as long as the median one.
-NORM_BOUND = 2.0
+NORM_BOUND = 2.5
+_MOST_FOR_LOSS, _LARGE_SITE = 3.0, 4.0
 
 
 @dataclass(frozen=True)
@@ -37,24 +41,26 @@ def judge(updates: Sequence[Update], settings: Settings) -> list[Verdict]:
     """A verdict on each of the round's well-formed updates."""
     if not updates:
         return []
+    rows, losses = np.array([(update.rows, update.loss) for update in updates]).T
     scaled = [update.delta * update.rows**-0.5 for update in updates]
+    gated = settings.gate != "none"
     if len(updates) < LEAST_SITES:
-        norms = np.array([_norm(each) for each in scaled])
-        too_long = (norms > NORM_BOUND * np.median(norms)) & (settings.gate != "none")
+        too_long = gated & _beyond(NORM_BOUND, np.array([_norm(each) for each in scaled]), rows, None)
+        reasons = ["too large" if each else None for each in too_long]
         return [
-            Verdict(kurtosis(each), rejected="too large" if long else None)
-            for each, long in zip(scaled, too_long, strict=True)
+            Verdict(kurtosis(each), rejected=reason) for each, reason in zip(scaled, reasons, strict=True)
         ]
+
     centre = coordinate_median(scaled)
-    losses = _deviations([update.loss for update in updates], settings.spread)
-    distances = _deviations([_norm(each - centre) for each in scaled], settings.spread)
+    distances = np.array([_norm(each - centre) for each in scaled])
+    loss_z, distance_z = _deviations(losses, settings.spread), _deviations(distances, settings.spread)
+    too_far = gated & _beyond(
+        math.exp(min(settings.gate_width * GATE_DEVIATION, 100)), distances, rows, losses
+    )
     z, verdicts = z_of(settings.significance), []
-    for each, loss, distance in zip(scaled, losses, distances, strict=True):
-        flagged, rejected = max(loss, distance) > z, None
-        if settings.gate == "flagged" and flagged:
-            rejected = "flagged"
-        elif settings.gate != "none" and distance > settings.gate_width:
-            rejected = "too far"
+    for each, loss, distance, far in zip(scaled, loss_z, distance_z, too_far, strict=True):
+        flagged = bool(max(loss, distance) > z or far)
+        rejected = "too far" if far else "flagged" if flagged and settings.gate == "flagged" else None
         verdicts.append(Verdict(kurtosis(each), loss, distance, flagged, rejected))
     return verdicts
 
@@ -66,11 +72,22 @@ def kurtosis(vector: Vector) -> float | None:
     return float(np.square(squares).mean()) / variance**2 if variance else None
 
 
+def _beyond(bound: float, lengths: Vector, rows: Vector, losses: Vector | None) -> np.ndarray:
+    """Which lengths of Δ_k/√n_k exceed `bound` times the median, after what an honest site may need."""
+    size = rows / np.median(rows)
+    # A tiny site takes a whole step however few its rows, and a huge one's steps may all point one way.
+    allowance = np.sqrt(np.maximum(np.maximum(1 / size, size) / _LARGE_SITE, 1))
+    if losses is not None:
+        # A gradient grows as the root of the loss, so a site that the model serves badly pulls harder.
+        allowance *= np.clip(np.sqrt(losses / max(float(np.median(losses)), 1e-30)), 1, _MOST_FOR_LOSS)
+    return np.greater(lengths, bound * allowance * np.median(lengths))
+
+
 def _norm(vector: Vector) -> float:
     return float(np.sqrt(np.square(vector, dtype=np.float64).sum()))
 
 
-def _deviations(values: list[float], spread: str) -> list[float]:
+def _deviations(values: Vector, spread: str) -> list[float]:
     logs = np.log(np.maximum(values, 1e-30))
     if spread == "mad":
         centre = np.median(logs)

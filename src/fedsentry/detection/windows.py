@@ -30,7 +30,9 @@ class History:
         self.count += new
         if self.kept:
             packed, hosts, turns = (
-                np.concatenate(pair) for pair in zip(self.kept, (packed, hosts, turns), strict=True)
+                np.r_[self.kept[0], packed],
+                np.r_[self.kept[1], hosts],
+                np.r_[self.kept[2], turns],
             )
         order = hosts.argsort(kind="stable")
         goes_on = np.r_[False, (np.diff(hosts[order]) == 0) & (np.diff(turns[order]) < FORGET_AFTER)]

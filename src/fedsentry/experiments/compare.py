@@ -62,10 +62,10 @@ def compare(
     given.pop("target", None)
     grid = {}
     for split, repeat, algorithm in product(splits or [base.split], range(repeats), algorithms):
-        cell = given | {"algorithm": algorithm, "split": split, "seed": base.seed + repeat}
+        own = given | {"algorithm": algorithm, "split": split, "seed": base.seed + repeat}
         # The baselines show what healthy sites would reach without a federation.
-        cell |= {"fault": (), "stragglers": 0} if algorithm in ("pooled", "alone") else {}
-        grid[f"runs/{_folder_name(split)}/{algorithm}/seed-{base.seed + repeat}"] = resolve(cell, stored)
+        own |= {"fault": (), "stragglers": 0} if algorithm in ("pooled", "alone") else {}
+        grid[f"runs/{folder_name(split)}/{algorithm}/seed-{base.seed + repeat}"] = resolve(own, stored)
 
     tables: dict[str, Table] = {}
 
@@ -76,6 +76,10 @@ def compare(
         return tables[cell.site_column]
 
     path = Path(out)
+    if not (path / "runs").is_dir():
+        RunFolder(path).check_unused()
+    for cell in grid.values():
+        table_of(cell)
     run_grid(grid, table_of, path, on_round)
     runs = {name: run_row(RunFolder(path / name), name, cell) for name, cell in grid.items()}
     ranked, rows = ranking(runs, path, base.target, base.target_metric)
@@ -91,10 +95,7 @@ def run_grid(
     on_round: OnProgress | None,
 ) -> None:
     """Finish each run in its folder under `path`. Finished runs stay, if their settings and data are the same."""
-    if path.exists() and not (path.is_dir() and ((path / "runs").is_dir() or not any(path.iterdir()))):
-        raise FedsentryError(f"{path} exists and holds no comparison. Choose another --out.")
     for name, cell in grid.items():
-        table_of(cell)
         if RunFolder(path / name).started:
             resumed(RunFolder(path / name), {}, cell.model_dump())
     for n, (name, cell) in enumerate(grid.items()):
@@ -106,7 +107,7 @@ def run_grid(
         simulate(table_of(cell), cell, path / name, True, report)
 
 
-def _folder_name(split: str) -> str:
+def folder_name(split: str) -> str:
     return re.sub(r"[^\w.]+", "-", split)
 
 

@@ -54,7 +54,7 @@ def _looks_like_a_leak(columns: list[Column], rows: list[int]) -> str | None:
 
 
 def _says_nothing(feature: Feature, columns: list[Column], encoding: str) -> str | None:
-    known = {cell for column in columns for cell in column.histogram} | set(feature.words)
+    known: set[object] = {*feature.words, *(cell for column in columns for cell in column.histogram)}
     known |= {column.moments[1] for column in columns if column.moments[0]}
     if len(known) < 2 and not any(column.varies for column in columns):
         return "constant" if known else "empty"

@@ -107,7 +107,8 @@ def commonest(words: dict[str, int]) -> dict[str, int]:
 def _one_value(numbers: NDArray[np.float32], benign: NDArray[np.bool_]) -> list[bool]:
     """A quick first look, for all columns at once, that rules most of them out as second labels."""
     sample = numbers[:, np.flatnonzero(benign)[:_SAMPLE]]
-    return [not each for each in (sample[:, :1] < sample).any(axis=1) | (sample[:, :1] > sample).any(axis=1)]
+    differing = ((sample[:, :1] < sample) | (sample[:, :1] > sample)).sum(axis=1)
+    return [count == 0 for count in differing.tolist()]
 
 
 def _restates_label(values: NDArray[np.generic], benign: NDArray[np.bool_]) -> bool | None:

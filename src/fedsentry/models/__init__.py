@@ -4,6 +4,7 @@ import pkgutil
 from collections.abc import Callable
 
 from fedsentry.errors import FedsentryError, suggestion
+from fedsentry.models.cnn import CNN
 from fedsentry.models.gru import GRU
 from fedsentry.models.linear import Linear
 from fedsentry.models.mlp import MLP
@@ -11,7 +12,7 @@ from fedsentry.models.network import Network, Params, Shape, Weights
 
 __all__ = ["MODELS", "Network", "Params", "Shape", "Weights", "factory_named"]
 
-MODELS: dict[str, Callable[[Shape], Network]] = {"gru": GRU, "mlp": MLP, "linear": Linear}
+MODELS: dict[str, Callable[[Shape], Network]] = {"gru": GRU, "mlp": MLP, "cnn": CNN, "linear": Linear}
 
 
 def factory_named(name: str) -> Callable[[Shape], Network]:

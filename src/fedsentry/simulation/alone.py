@@ -53,6 +53,7 @@ class Alone:
             "seconds": time.perf_counter() - began,
             "updates": sum(event["updates"] for event in events),
             "bytes_up": 0,
+            "bytes_saved": 0,
             "bytes_down": 0,
             **{
                 part: full_scores(total(_tally(event[part]) for event in events), card)

@@ -53,7 +53,7 @@ _SAME_WHEN_ALONE = {
         "rounds",
         "epochs",
     ),
-    *("batch", "class_weight_power", "seed", "threads"),
+    *("batch", "class_weight_power", "prior_shift", "seed", "threads"),
 }
 
 
@@ -68,7 +68,7 @@ def simulate(
         if not (resume and folder.started):
             folder.check_unused()
             plan = federation.plan
-            agreed = {"card": plan.card.model_dump(), "class_weights": plan.class_weights}
+            agreed = {"card": plan.card.model_dump(), "class_shares": plan.class_shares}
             facts = {
                 "fingerprint": table.fingerprint(),
                 "data": federation.description(),
@@ -110,7 +110,7 @@ def _classes(table: Table, settings: Settings) -> Labels:
 
 def _run(federation: Federation, folder: RunFolder, on_round: OnRound | None) -> dict[str, Any]:
     facts, settings = folder.facts(), federation.plan.settings
-    plan = Plan(settings, Card.model_validate(facts["card"]), tuple(facts["class_weights"]))
+    plan = Plan(settings, Card.model_validate(facts["card"]), tuple(facts["class_shares"]))
     sites, test = ThreadedSites(federation.sites, settings.threads), federation.test.examples(plan.card)
     sites.prepare(plan)
     rounds: Rounds
@@ -120,7 +120,7 @@ def _run(federation: Federation, folder: RunFolder, on_round: OnRound | None) ->
         rounds = Coordinator(plan, sites, {site.name: site.rows for site in federation.sites}, test)
     state = run_rounds(rounds, plan, folder, on_round)
 
-    summary = {"algorithm": settings.algorithm} | outcome(folder.rounds(), plan.card)
+    summary: dict[str, Any] = {"algorithm": settings.algorithm, **outcome(folder.rounds(), plan.card)}
     summary["sites"] = {name: site | summary["sites"][name] for name, site in facts["sites"].items()}
     summary["data"] = facts["data"]
     summary["warnings"] = summary["data"].pop("warnings") + summary["warnings"]

@@ -91,11 +91,8 @@ def _owners(table: Table, settings: Settings) -> Labels | None:
 
 def _sequence(table: Table, owners: Labels | None) -> tuple[Rows, NDArray[np.bool_]]:
     """The rows, sequence after sequence, and which of them start one. A sequence is a host's rows, else a file's."""
-    keys = [
-        key
-        for key in (table.order.hosts, owners and owners.index, table.is_test, table.source)
-        if key is not None
-    ]
+    given = table.order.hosts, owners.index if owners else None, table.is_test, table.source
+    keys = [key for key in given if key is not None]
     order = np.lexsort(keys)
     return order, np.r_[True, np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)]
 
@@ -145,7 +142,7 @@ def _cut(lines: Rows, turn: Rows, shares: Sequence[float]) -> Rows:
 
 
 def _part_at(middle: NDArray[np.float64], shares: NDArray[np.float64]) -> Rows:
-    return (shares.cumsum()[:-1] / shares.sum()).searchsorted(middle, "right")
+    return (shares.cumsum()[:-1] / float(shares.sum())).searchsorted(middle, "right")
 
 
 def _draw_sites(label: Rows, turn: Rows, settings: Settings, rng: np.random.Generator) -> Rows:

@@ -35,8 +35,9 @@ def read(stream: Stream) -> Iterator[pl.DataFrame]:
             frame = _parse(block, header, schema)
             if frame is None:
                 frame = _parse_slowly(block, header, line, stream)
-            frame = _without_headers(frame, header)
             mark = mark or decimal_mark(frame, header.separator, stream.name)
+        if all(dtype == pl.String for dtype in frame.dtypes):
+            frame = _without_headers(frame, header)
         line += lines
         yield titled(plain_numbers(_without_blanks(frame), mark or "."), header.names)
 

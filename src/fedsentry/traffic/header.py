@@ -56,12 +56,12 @@ def _filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _fit(records: list[tuple[int, list[str]]]) -> tuple[int, int]:
-    """How many records have the commonest width above one, and that width."""
+def _fit(records: list[tuple[int, list[str]]]) -> tuple[float, int]:
+    """The share of records that have the commonest width above one, and that width."""
     widths = Counter(len(cells) for _, cells in records if len(cells) > 1)
     width = max(widths, key=lambda each: (widths[each], each), default=1)
     # A header may lack the separator that ends each of its rows.
-    return widths[width] + widths[width - 1], width
+    return (widths[width] + widths[width - 1]) / max(len(records), 1), width
 
 
 def _is_second_header(row: list[str], names: list[str], below: list[list[str]]) -> bool:

@@ -73,15 +73,15 @@ def _seconds(written: pl.Series, notes: list[str]) -> NDArray[np.float64] | None
         return None
     for seconds in _readings(written):
         if seconds.null_count() - written.null_count() <= len(written) // 1000:
-            times = (
+            times: NDArray[np.float64] = (
                 seconds.fill_nan(None).fill_null(strategy="forward").fill_null(strategy="backward").to_numpy()
             )
             # Epoch times also come in milli-, micro- and nanoseconds.
-            return times / 1000.0 ** int(np.searchsorted([1e11, 1e14, 1e17], np.median(times)))
+            return times / float(1000 ** np.searchsorted([1e11, 1e14, 1e17], np.median(times)))
     notes.append(
         f"Times such as {written.drop_nulls()[0]!r} could not be read, so row order stands in for time."
     )
-    return np.arange(len(written)) * 1e-3
+    return np.arange(len(written), dtype=np.float64) / 1000
 
 
 def _readings(written: pl.Series) -> Iterable[pl.Series]:

@@ -53,7 +53,7 @@ class Coordinator:
             "round": round_,
             "seconds": time.perf_counter() - began,
             "updates": len(accepted) if stepped else 0,
-            "bytes_up": sum(_bytes(reply.update) for reply in replies.values()),
+            **_bytes_up([reply.update for reply in replies.values()], self.settings.sparsity > 0),
             "bytes_down": len(tasks)
             * sum(each.nbytes for each in (state["model"], *under("shared", state).values())),
             **scores,
@@ -146,5 +146,10 @@ def _state(x: Vector, server: State, shared: State) -> State:
     return {"model": x, **prefixed("server", server), **prefixed("shared", shared)}
 
 
-def _bytes(update: Update) -> int:
-    return sum(packed_bytes(each) for each in (update.delta, update.control) if isinstance(each, np.ndarray))
+def _bytes_up(updates: list[Update], sparse: bool) -> dict[str, int]:
+    vectors = [
+        each for update in updates for each in (update.delta, update.control) if isinstance(each, np.ndarray)
+    ]
+    whole = sum(each.nbytes for each in vectors)
+    sent = sum(map(packed_bytes, vectors)) if sparse else whole
+    return {"bytes_up": sent, "bytes_saved": whole - sent}

@@ -32,6 +32,8 @@ _BUFFER_FLOATS = 1 << 18  # about what a core's cache holds
 _FORWARD_ROWS = 128
 _buffers = threading.local()
 
+set_up_jax()
+
 
 @dataclass(frozen=True)
 class Work:
@@ -39,13 +41,13 @@ class Work:
 
     rows: Rows  # steps × batch
     weights: NDArray[np.float32]  # steps × batch: each row's part in its step's loss
+    shift: NDArray[np.float32]  # added to each class's logit in the loss
     lr: float
     seed: int
 
 
 class Kernel:
     def __init__(self, model: str, shape: Shape) -> None:
-        set_up_jax()
         self.network, self.shape = factory_named(model)(shape), shape
         self.layout = Layout.of(self._checked_weights(model))
         self._forward = jax.jit(self._log_probabilities)
@@ -91,7 +93,9 @@ class Kernel:
                 work.weights[start : start + len(rows)],
             )
             counters = np.array([start, len(rows), work.seed], np.int32)
-            result, state = steps_of(w, state, x, drift, inputs, (buffer, labels, weights), counters, work.lr)
+            result, state = steps_of(
+                w, state, x, drift, inputs, (buffer, labels, weights, work.shift), counters, work.lr
+            )
             w = np.asarray(result)  # waits, so that the buffer is free again
         return w
 
@@ -108,8 +112,10 @@ class Kernel:
         )
         return result
 
-    def _loss(self, params: Params, x: Array, labels: Array, weights: Array, key: Array) -> Array:
-        logs = jax.nn.log_softmax(self.network.apply(params, x, key))
+    def _loss(
+        self, params: Params, x: Array, labels: Array, weights: Array, shift: Array, key: Array
+    ) -> Array:
+        logs = jax.nn.log_softmax(self.network.apply(params, x, key) + shift)
         return -(logs * jax.nn.one_hot(labels, self.shape.classes) * weights[:, None]).sum()
 
     def _compile_trainer(
@@ -128,7 +134,7 @@ class Kernel:
             counters: Array,
             lr: Array,
         ) -> tuple[Array, Any]:
-            (packed, labels, weights), (start, count, seed) = batches, counters
+            (packed, labels, weights, shift), (start, count, seed) = batches, counters
             anchor, solver = self.layout.part(x), make(lr)
             drifts = self.layout.part(jnp.zeros_like(x) if drift is None else drift)
 
@@ -137,7 +143,9 @@ class Kernel:
                 key = jax.random.fold_in(jax.random.key(seed), start + n)
                 # A full batch's gradient is summed over the steps, all taken at x.
                 at = anchor if rule.full_batch else w
-                gradient = jax.grad(self._loss)(at, expand(packed[n], inputs), labels[n], weights[n], key)
+                gradient = jax.grad(self._loss)(
+                    at, expand(packed[n], inputs), labels[n], weights[n], shift, key
+                )
                 change, state = solver.update(
                     jax.tree.map(rule.direction, gradient, w, anchor, drifts), state, w
                 )

@@ -64,7 +64,9 @@ def brief_scores(tallies: Sequence[Tally], card: Card) -> list[Scores]:
 
 
 def _ratio(part: NDArray[Any], whole: NDArray[Any]) -> NDArray[np.float64]:
-    return np.divide(part, whole, out=np.zeros(part.shape), where=whole > 0)
+    ratio = np.zeros(part.shape)
+    np.divide(part, whole, out=ratio, where=whole > 0)
+    return ratio
 
 
 def _per_class(confusion: NDArray[np.int64]) -> tuple[NDArray[Any], ...]:

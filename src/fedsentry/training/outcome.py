@@ -12,6 +12,7 @@ from fedsentry.training.metrics import Scores, Tally, full_scores
 
 # A site that is flagged in more than this share of its rounds is named in the warnings.
 SUSPECT = 0.5
+_SUMMED = ("seconds", "bytes_up", "bytes_saved", "bytes_down")
 
 
 def outcome(events: Iterable[Event], card: Card) -> dict[str, Any]:
@@ -20,7 +21,7 @@ def outcome(events: Iterable[Event], card: Card) -> dict[str, Any]:
     latest: defaultdict[str, dict[str, Any]] = defaultdict(dict)
     for event in events:
         totals.update(
-            {name: event[name] for name in ("seconds", "bytes_up", "bytes_down")},
+            {name: event[name] for name in _SUMMED},
             idle=int(not event["updates"]),
         )
         judged = sum(site.get("flagged") is not None for site in event["sites"].values()) >= LEAST_SITES
@@ -32,7 +33,7 @@ def outcome(events: Iterable[Event], card: Card) -> dict[str, Any]:
     sites = {name: _site(counts[name], latest[name], card) for name in counts}
     return {
         "rounds": event["round"],
-        **{name: totals[name] for name in ("seconds", "bytes_up", "bytes_down")},
+        **{name: totals[name] for name in _SUMMED},
         "classes": list(card.classes),
         "benign": list(card.benign),
         "test": event["test"],

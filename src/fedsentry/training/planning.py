@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
 
 from fedsentry.features.fitting import fit_encoder
 from fedsentry.features.summary import Summary
@@ -32,8 +31,6 @@ def make_plan(
     counts: Counter[str] = Counter()
     for summary in summaries:
         counts.update(summary.classes)
-    rows = np.array([counts[name] for name in classes], np.float64)
-    weights = np.maximum(rows, 1) ** -settings.class_weight_power
-    weights /= np.average(weights, weights=rows)
+    shares = tuple(max(counts[name], 1) / counts.total() for name in classes)
     epochs = settings.epochs or min(max(1, round(ROWS_A_ROUND / counts.total())), MOST_EPOCHS)
-    return Plan(settings.model_copy(update={"epochs": epochs}), card, tuple(weights.tolist())), left_out
+    return Plan(settings.model_copy(update={"epochs": epochs}), card, shares), left_out

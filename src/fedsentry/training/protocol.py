@@ -17,7 +17,7 @@ class Plan:
 
     settings: Settings
     card: Card
-    class_weights: tuple[float, ...]
+    class_shares: tuple[float, ...]  # of the training rows at all sites
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ RECIPES: dict[str, dict[str, object]] = {
         "lr": 0.01,
         "schedule": "constant",
         "class_weight_power": 0.0,
+        "prior_shift": 0.0,
         "site_split": "60/20/20",
         "gate": "none",
         "hidden": 64,
@@ -46,7 +47,7 @@ def resolve(given: Mapping[str, Any], config: Mapping[str, Any] | None = None) -
 def _implied(settings: Settings) -> dict[str, Any]:
     _known("algorithm", settings.algorithm, ALGORITHMS)
     preset = ALGORITHMS[settings.algorithm]
-    values = Settings().model_dump() | RECIPES[settings.recipe]
+    values: dict[str, Any] = Settings().model_dump() | RECIPES[settings.recipe]
     values |= {
         part: settings.algorithm
         for part in ("client_rule", "aggregation", "server_rule")

@@ -15,6 +15,8 @@ from fedsentry.training.kernel import Work, kernel_for
 from fedsentry.training.protocol import Evaluation, Plan, Reply, Task
 
 LOSS_ROWS = 512
+# A class that a site lacks counts as this much of its usual share.
+_UNSEEN = 0.01
 
 
 class Site:
@@ -36,6 +38,13 @@ class Site:
     def prepare(self, plan: Plan) -> None:
         self.plan, self.rule = plan, CLIENT_RULES[plan.settings.client_rule].of(plan.settings)
         self.training, self.validation, self.test = (each.examples(plan.card) for each in self.holdings)
+        weights = np.power(plan.class_shares, -plan.settings.class_weight_power)
+        self.class_weights = (weights / np.average(weights, weights=plan.class_shares)).astype(np.float32)
+        # The loss expects this site's own mix of classes, so that local work need not learn it.
+        mix = np.bincount(self.training.labels, minlength=len(plan.card.classes)) / self.rows
+        self.shift = (plan.settings.prior_shift * np.log(mix / plan.class_shares + _UNSEEN)).astype(
+            np.float32
+        )
 
     def train(self, task: Task) -> Reply | None:
         settings, card, x = self.plan.settings, self.plan.card, task.model
@@ -50,7 +59,7 @@ class Site:
         drift = self.rule.drift(task.shared, own)
         w = kernel.train(x, card.encoder.inputs, self.training, work, self.rule, settings.optimizer, drift)
         steps = 1 if self.rule.full_batch else len(work.rows)
-        delta = w - x
+        delta: Vector = w - x
         control, kept = self.rule.finish(delta, task.lr * steps, task.shared, own)
         if settings.sparsity:
             delta, kept["held_back"] = hold_back(delta + own.get("held_back", 0), settings.sparsity)
@@ -82,13 +91,14 @@ class Site:
             epoch[: self.rows] = rng.permutation(self.rows)
         real = (np.arange(steps * batch) < self.rows).reshape(steps, batch)
         shares = real / (self.rows if self.rule.full_batch else real.sum(axis=1, keepdims=True))
-        weights = np.array(self.plan.class_weights, np.float32)[self.training.labels[rows]]
+        weights = self.class_weights[self.training.labels[rows]]
         weights *= shares.ravel()
         full = settings.epochs * steps
         done = full if self.rule.full_batch else max(1, int(task.share * full))
         work = Work(
             rows.reshape(-1, batch)[:done],
             weights.reshape(-1, batch)[:done],
+            self.shift,
             task.lr,
             int(rng.integers(2**31)),
         )

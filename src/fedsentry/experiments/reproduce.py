@@ -1,0 +1,64 @@
+"""`fedsentry.reproduce`: a paper's experiment, from its settings file in `papers/`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from fedsentry.errors import FedsentryError, suggestion
+from fedsentry.experiments.compare import OnProgress
+from fedsentry.experiments.papers import gfedprox, ids, platform, synthetic
+from fedsentry.experiments.papers.request import Reproduction, Request
+from fedsentry.runs.config import read_toml
+from fedsentry.runs.folder import RunFolder
+from fedsentry.runs.storage import save_json
+from fedsentry.settings import Settings
+from fedsentry.simulation.api import PathLike
+
+FORMAT = 1
+EXPERIMENTS = {"ids": ids.run, "platform": platform.run, "gfedprox": gfedprox.run, "synthetic": synthetic.run}
+# Each experiment sets these for itself, run by run.
+_ITS_OWN = {"algorithm", "task", "split", "data", "test"}
+
+
+def reproduce(
+    name: str,
+    data: PathLike | None = None,
+    out: PathLike = "reproduction",
+    *,
+    repeats: int | None = None,
+    on_round: OnProgress | None = None,
+    **settings: Any,
+) -> Reproduction:
+    """Run the experiment into `out`, or go on with it. `settings` override the paper's, and the notes say so."""
+    if name not in EXPERIMENTS:
+        raise FedsentryError(f"There is no experiment {name!r}. {suggestion(name, EXPERIMENTS)}")
+    if fixed := _ITS_OWN & settings.keys():
+        raise FedsentryError(
+            f"The experiment chooses its own {min(fixed)}. To vary it, use `fedsentry compare`."
+        )
+    if repeats is not None and repeats < 1:
+        raise FedsentryError("An experiment needs at least one repeat.")
+    paper, path = read_toml(Path(__file__).with_name("papers") / f"{name}.toml"), Path(out)
+    theirs, changes = paper.get("settings", {}), Settings.checked(settings).model_dump(include=set(settings))
+    marker = path / f"{name}.json"
+    if not marker.exists():
+        RunFolder(path).check_unused()
+        save_json(marker, {"format": FORMAT})
+
+    request = Request(
+        paper,
+        Path(data) if data else None,
+        path,
+        repeats or paper.get("repeats", 1),
+        theirs | changes,
+        on_round,
+    )
+    found = EXPERIMENTS[name](request)
+    changed = [
+        f"{key} is {value} here" + (f" and {theirs[key]} in the paper." if key in theirs else ".")
+        for key, value in changes.items()
+        if value != theirs.get(key) and key not in ("seed", "threads")
+    ]
+    result = Reproduction(found.tables, changed + found.notes + paper["notes"])
+    save_json(marker, {"format": FORMAT, **asdict(result)})
+    return result

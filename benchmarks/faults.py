@@ -31,8 +31,10 @@ def report(name, summary):
     refused = sum(site["rounds"]["rejected"] for site in sites if not site["fault"])
     scores = summary[arguments.rows]
     print(
-        f"{name:28} weighted F1 {scores['weighted_f1']:.3f}  Recon F1 {scores['per_class']['Recon']['f1']:.3f}"
-        f"  lowest faulty n0 {min(faulty, default=np.nan):.2f}  highest healthy n0 {max(healthy, default=np.nan):.2f}"
+        f"{name:28} weighted F1 {scores['weighted_f1']:.3f}  Recon F1 "
+        f"{scores['per_class']['Recon']['f1']:.3f}"
+        f"  lowest faulty n0 {min(faulty, default=np.nan):.2f}  highest healthy n0 "
+        f"{max(healthy, default=np.nan):.2f}"
         f"  healthy updates rejected {refused}",
         flush=True,
     )

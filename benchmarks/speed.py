@@ -115,7 +115,8 @@ def main():
     print(f"{'':28}{'s a round':>10}{'':8}{'s in all':>10}{'':8}{'accuracy':>10}")
     for name, (round_, whole, accuracy) in zip(entrants, medians, strict=True):
         print(
-            f"{name:28}{round_:10.3f}{round_ / medians[0, 0]:7.1f}x{whole:10.1f}{whole / medians[0, 1]:7.1f}x{accuracy:10.3f}"
+            f"{name:28}{round_:10.3f}{round_ / medians[0, 0]:7.1f}x{whole:10.1f}"
+            f"{whole / medians[0, 1]:7.1f}x{accuracy:10.3f}"
         )
 
 

@@ -1,4 +1,6 @@
-"""Data of your own, a pair of arrays for each site: `python examples/own_data.py OUT`. The numbers are synthetic."""
+"""Data of your own, a pair of arrays for each site: `python examples/own_data.py OUT`. The numbers are
+synthetic.
+"""
 
 import sys
 

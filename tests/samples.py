@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import polars as pl
 
-from fedsentry.simulation.api import table_for
+from fedsentry.simulation.inputs import table_for
 from fedsentry.training.recipes import resolve
 
 COMMAND = [sys.executable, "-m", "fedsentry"]

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from fedsentry.errors import FedsentryError
 
 if TYPE_CHECKING:
+    from fedsentry.api import Run, inspect, train
     from fedsentry.detection.detector import Detector, load
     from fedsentry.experiments.compare import compare
     from fedsentry.experiments.reproduce import reproduce
-    from fedsentry.simulation.api import Run, inspect, train
 
 __all__ = ["Detector", "FedsentryError", "Run", "compare", "inspect", "load", "reproduce", "train"]
 
@@ -19,9 +19,9 @@ _HOMES = {
     "load": "detection.detector",
     "compare": "experiments.compare",
     "reproduce": "experiments.reproduce",
-    "Run": "simulation.api",
-    "inspect": "simulation.api",
-    "train": "simulation.api",
+    "Run": "api",
+    "inspect": "api",
+    "train": "api",
 }
 
 

@@ -30,6 +30,10 @@ class Settings(BaseModel):
     keep: tuple[str, ...] = Field((), description="columns to use although they look like leaks")
     task: Literal["attack", "category", "binary"] = Field("attack", description="what the classes are")
     unlabelled: Literal["refuse", "skip"] = Field("refuse", description="what to do about rows with no label")
+    rules: str = Field("", description="a TOML file that labels flows by address, port and time")
+    active_timeout: float | None = Field(
+        None, ge=0, le=86_400, description="seconds in a slice of a captured connection; 0 keeps it whole"
+    )
 
     # Splits
     sites: int = Field(20, ge=1, le=MAX_SITES, description="sites to deal rows to (`iid`, `dirichlet`)")
@@ -45,6 +49,8 @@ class Settings(BaseModel):
     window: int = Field(1, ge=1, le=256, description="consecutive rows that make one example")
     encoding: Literal["bins", "zscore", "raw"] = Field("bins", description="how numbers enter the model")
     bins: int = Field(16, ge=1, le=256, description="most quantile bins a column")
+    start_from: str = Field("", description="a model file or run folder to go on from")
+    false_alarms: float = Field(0.01, ge=0, lt=1, description="share of benign rows that may raise an alert")
 
     # Local work
     rounds: int = Field(50, ge=1, description="rounds to run")
@@ -96,6 +102,9 @@ class Settings(BaseModel):
     )
     gain: bool = Field(False, description="also train each site alone, to show what joining gains")
     seed: int = Field(0, ge=0, lt=2**31, description="seeds the splits, the weights and the batches")
+    engine: Literal["local", "flare"] = Field("local", description="`flare` is real processes with TLS")
+    deadline: float = Field(120.0, gt=0, description="seconds that a real site has to answer in")
+    quorum: float = Field(0.5, gt=0, le=1, description="share of the asked real sites that a round needs")
     threads: int = Field(0, ge=0, le=1024, description="worker threads; 0 is one a core")
 
     @field_validator("data", "test", "benign", "drop", "keep", "fault", mode="before")

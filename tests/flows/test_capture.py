@@ -70,7 +70,7 @@ def test_wikipedia_agrees_with_zeek_flow_by_flow(read, real_data):
     assert (flows.height, packet_count(flows)) == (34, 126)
     assert (flows["orig_ip_bytes"] + flows["resp_ip_bytes"]).sum() == 22_896
     shared = [name for name in log.columns if name in flows.columns and not name.startswith(("uid", "ctx_"))]
-    assert len(shared) == 15
+    assert len(shared) == 16
     assert_frame_equal(flows[shared].sort(ENDPOINTS), log[shared].sort(ENDPOINTS), rel_tol=0, abs_tol=2e-6)
 
 

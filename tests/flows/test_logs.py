@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from fedsentry.errors import FedsentryError
-from fedsentry.flows import HEAD_BYTES, recognise
+from fedsentry.flows import recognise
+from fedsentry.flows.blocks import HEAD_BYTES
 from fedsentry.flows.lines import LONGEST_LINE
 
 RECORD = {"ts": 1.5, "id.orig_h": "10.0.0.1", "id.orig_p": 4, "id.resp_h": "::2", "id.resp_p": 80}

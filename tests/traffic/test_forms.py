@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from samples import assert_same_table, flows, read
 
 from fedsentry import FedsentryError
-from fedsentry.traffic import text
+from fedsentry.flows import blocks
 
 FRAME = flows(300).with_columns(Bytes=pl.col("Bytes") * 7)
 CLEAN = FRAME.write_csv()
@@ -77,10 +77,10 @@ def test_the_clean_file_holds_the_values_that_were_written(clean):
     assert [clean.labels.names[n] for n in clean.labels.index] == FRAME["Label"].to_list()
 
 
-@pytest.mark.parametrize("block", [text.BLOCK_BYTES, 1500])
+@pytest.mark.parametrize("block", [blocks.BLOCK_BYTES, 1500])
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_gives_the_clean_table(form, block, clean, tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", block)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", block)
     (tmp_path / "form.csv").write_bytes(FORMS[form].encode())
     assert_same_table(read(tmp_path / "form.csv"), clean)
 
@@ -111,7 +111,7 @@ def test_any_cells_come_back_as_written(tmp_path_factory, numbers, word, separat
     path = tmp_path_factory.mktemp("any") / "table.csv"
     frame.write_csv(path, separator=separator)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "BLOCK_BYTES", block + 8 * len(word))
+        patch.setattr(blocks, "BLOCK_BYTES", block + 8 * len(word))
         cells = read(path).cells
     np.testing.assert_array_equal(cells.numbers_of(["x"])[:, 0], np.array(numbers, np.float32))
     assert set(cells.words["note"]) == {word}

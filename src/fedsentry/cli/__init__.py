@@ -3,11 +3,11 @@
 import os
 import sys
 
-from fedsentry.cli import detecting, experimenting, training
+from fedsentry.cli import detecting, experimenting, federating, training, viewing
 from fedsentry.cli.app import app
 from fedsentry.errors import FedsentryError
 
-__all__ = ["detecting", "experimenting", "main", "training"]
+__all__ = ["detecting", "experimenting", "federating", "main", "training", "viewing"]
 
 
 def main() -> None:

@@ -34,6 +34,11 @@ _OPTIONS = {
         "fraction": "SHARE",
         "target": "SCORE",
         "threads": "N",
+        "rules": "FILE.toml",
+        "active_timeout": "SECONDS",
+        "start_from": "MODEL",
+        "false_alarms": "SHARE",
+        "engine": "local|flare",
     },
 }
 
@@ -82,7 +87,8 @@ def _option(name: str) -> inspect.Parameter:
     suffix = (
         " (repeatable)" if many else "" if field.default in ("", None) else f" [default: {field.default}]"
     )
-    option = typer.Option(metavar=_OPTIONS[name], help=f"{field.description}{suffix}".replace("`", ""))
+    flag = "--from" if name == "start_from" else f"--{name.replace('_', '-')}"
+    option = typer.Option(flag, metavar=_OPTIONS[name], help=f"{field.description}{suffix}".replace("`", ""))
     return _parameter(name, Annotated[list[str] | None, option] if many else Annotated[str | None, option])
 
 

@@ -46,7 +46,10 @@ def compare(
             "seconds",
             "MB sent",
         )
-        title = f"{split}: mean ± deviation of {repeats} runs; the target is {terminal.cell(part['target'][0])} on validation rows"
+        title = (
+            f"{split}: mean ± deviation of {repeats} runs; the target is "
+            f"{terminal.cell(part['target'][0])} on validation rows"
+        )
         terminal.show_table(title, header, map(_comparison_row, part.to_dicts()))
     terminal.note(f"The tables and the runs are in {found.path}.")
     return None

@@ -7,7 +7,6 @@ import typer
 
 import fedsentry
 from fedsentry.cli.app import Config, Data, Json, app, with_settings
-from fedsentry.errors import FedsentryError
 from fedsentry.settings import Settings
 
 
@@ -19,15 +18,12 @@ def train(
     config: Config = None,
     resume: Annotated[bool, typer.Option("--resume", help="go on with the run in RUN")] = False,
     gain: Annotated[bool, typer.Option("--gain", help=Settings.model_fields["gain"].description)] = False,
-    engine: Annotated[str, typer.Option(metavar="local", help="where the sites run")] = "local",
     as_json: Json = False,
     **settings: Any,
 ) -> None:
     """Simulate a federation on labelled traffic."""
     from fedsentry.cli import terminal, views
 
-    if engine != "local":
-        raise FedsentryError(f"There is no engine {engine!r}. This version has only `local`.")
     settings |= {"gain": True} if gain else {}
     with terminal.progress() as on_round:
         run = fedsentry.train(data, out, config=config, resume=resume, on_round=on_round, **settings)

@@ -42,7 +42,10 @@ def show_summary(summary: dict[str, Any]) -> None:
             "false_alarm_rate": "false alarms",
             "loss": "loss",
         }
-        title = f"{summary['algorithm']}, {len(sites)} sites, {summary['rounds']} rounds in {summary['seconds']:.1f} s"
+        title = (
+            f"{summary['algorithm']}, {len(sites)} sites, {summary['rounds']} rounds in "
+            f"{summary['seconds']:.1f} s"
+        )
         show_table(
             title, ("test rows", *names.values()), [(test["rows"], *(test[score] for score in names))], 0
         )

@@ -18,6 +18,7 @@ from fedsentry.runs.storage import damaged
 from fedsentry.traffic import known
 from fedsentry.traffic.cells import Cells, Rows
 from fedsentry.traffic.sources import Data, Source, sources_of
+from fedsentry.traffic.stream import Reading
 from fedsentry.traffic.table import keyed
 from fedsentry.training.examples import Examples
 from fedsentry.training.kernel import kernel_for
@@ -65,7 +66,7 @@ class Detector:
     def scan(self, source: Source, notes: list[str]) -> Iterator[Scored]:
         """Score a source chunk by chunk, in bounded memory. Columns are matched by name."""
         history, seen = History(self.card.window), False
-        for chunk in source.chunks((), notes):
+        for chunk in source.chunks(Reading(notes=notes)):
             frame = keyed(chunk)
             if not seen and frame.width:
                 self._check_columns(frame.columns, source)
@@ -89,7 +90,10 @@ class Detector:
         if lacking := [column for column in self.card.encoder.columns if column not in columns]:
             hint = "Give input from the exporter that the model was trained on."
             if all(editions) and editions[0] != editions[1]:
-                hint = f"The model was trained on the {editions[0]}-column edition of CICIoMT2024, and this is the other."
+                hint = (
+                    f"The model was trained on the {editions[0]}-column edition of CICIoMT2024, and "
+                    "this is the other."
+                )
             raise FedsentryError(
                 f"{source} lacks {len(lacking)} of the model's columns: {listing(lacking, 50)}. {hint}"
             )
@@ -100,7 +104,8 @@ def load(path: str | os.PathLike[str], model: str | None = None) -> Detector:
     card, weights = load_model(Path(path))
     if card.model not in MODELS and not model:
         raise FedsentryError(
-            f"{os.fspath(path)} was trained as the model {card.model!r}, and a name in a file is never imported. "
+            f"{os.fspath(path)} was trained as the model {card.model!r}, and a name in a file is "
+            "never imported. "
             "If you trust it, pass it with --model."
         )
     if not all(np.isfinite(each).all() for each in weights.values()):

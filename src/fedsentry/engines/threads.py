@@ -6,7 +6,7 @@ from typing import TypeVar
 from fedsentry.algorithms.parts import Vector
 from fedsentry.features.summary import Summary
 from fedsentry.training.parallel import in_parallel
-from fedsentry.training.protocol import Evaluation, Plan, Reply, Task
+from fedsentry.training.protocol import Evaluation, Plan, Reply, Review, Task
 from fedsentry.training.site import Site
 
 Answer = TypeVar("Answer")
@@ -28,6 +28,12 @@ class ThreadedSites:
     def evaluate(self, model: Vector) -> dict[str, Evaluation]:
         holding = [name for name, site in self.sites.items() if any(site.holdings[1:])]
         return self._ask(holding, lambda site: site.evaluate(model))
+
+    def review(self, model: Vector) -> dict[str, Review]:
+        return self._ask(self.sites, lambda site: site.review(model))
+
+    def explain(self, names: Sequence[str], model: Vector, baseline: tuple[float, ...]) -> dict[str, Vector]:
+        return self._ask(names, lambda site: site.explain(model, baseline))
 
     def _ask(self, names: Collection[str], question: Callable[[Site], Answer | None]) -> dict[str, Answer]:
         # Largest first, so that no thread is left with a long job at the end.

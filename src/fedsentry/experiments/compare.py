@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from fedsentry.api import run_on_engine
 from fedsentry.errors import FedsentryError
 from fedsentry.experiments.results import ranking, run_row, site_gains
 from fedsentry.runs import storage
@@ -16,8 +17,7 @@ from fedsentry.runs.config import read_toml
 from fedsentry.runs.folder import Event, RunFolder
 from fedsentry.runs.spreadsheet import to_csv
 from fedsentry.settings import Settings
-from fedsentry.simulation.api import PathLike, resumed, table_for, with_data
-from fedsentry.simulation.simulate import simulate
+from fedsentry.simulation.inputs import PathLike, resumed, table_for, with_data
 from fedsentry.traffic.sources import Data
 from fedsentry.traffic.table import Table
 from fedsentry.training.recipes import resolve
@@ -94,7 +94,10 @@ def run_grid(
     path: Path,
     on_round: OnProgress | None,
 ) -> None:
-    """Finish each run in its folder under `path`. Finished runs stay, if their settings and data are the same."""
+    """Finish each run in its folder under `path`.
+
+    Finished runs stay, if their settings and data are the same.
+    """
     for name, cell in grid.items():
         if RunFolder(path / name).started:
             resumed(RunFolder(path / name), {}, cell.model_dump())
@@ -104,7 +107,8 @@ def run_grid(
             if on_round:
                 on_round(event, settings, n, len(grid))
 
-        simulate(table_of(cell), cell, path / name, True, report)
+        if run_on_engine(table_of(cell), cell, path / name, True, report)["stopped"]:
+            raise FedsentryError(f"The run in {path / name} was stopped. Give the same command to go on.")
 
 
 def folder_name(split: str) -> str:

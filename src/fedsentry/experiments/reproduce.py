@@ -12,7 +12,7 @@ from fedsentry.runs.config import read_toml
 from fedsentry.runs.folder import RunFolder
 from fedsentry.runs.storage import save_json
 from fedsentry.settings import Settings
-from fedsentry.simulation.api import PathLike
+from fedsentry.simulation.inputs import PathLike
 
 FORMAT = 1
 EXPERIMENTS = {"ids": ids.run, "platform": platform.run, "gfedprox": gfedprox.run, "synthetic": synthetic.run}
@@ -29,7 +29,10 @@ def reproduce(
     on_round: OnProgress | None = None,
     **settings: Any,
 ) -> Reproduction:
-    """Run the experiment into `out`, or go on with it. `settings` override the paper's, and the notes say so."""
+    """Run the experiment into `out`, or go on with it.
+
+    `settings` override the paper's, and the notes say so.
+    """
     if name not in EXPERIMENTS:
         raise FedsentryError(f"There is no experiment {name!r}. {suggestion(name, EXPERIMENTS)}")
     if fixed := _ITS_OWN & settings.keys():

@@ -61,7 +61,9 @@ def ranking(
 
 
 def site_gains(runs: dict[str, Row], path: Path) -> pl.DataFrame:
-    """Each site's F1 alone and with the shared model, for each class and, where `class` is null, weighted over all."""
+    """Each site's F1 alone and with the shared model, for each class and, where `class` is null,
+    weighted over all.
+    """
     alone = {(row["split"], row["seed"]): name for name, row in runs.items() if row["algorithm"] == "alone"}
     rows = []
     for name, row in runs.items():

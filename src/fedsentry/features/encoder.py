@@ -44,7 +44,9 @@ class Feature(BaseModel):
 
 
 class Inputs(NamedTuple):
-    """For each model input, with v = packed[source]: [v = start] if `match`, else clip((v − start)·scale) − centre."""
+    """For each model input, with v = packed[source]: [v = start] if `match`, else clip((v −
+    start)·scale) − centre.
+    """
 
     source: Array
     start: Array
@@ -76,6 +78,13 @@ class Encoder(BaseModel):
     @property
     def width(self) -> int:
         return len(self.numeric) if self.inputs is None else len(self.inputs.source)
+
+    @cached_property
+    def owners(self) -> NDArray[np.float32]:
+        """inputs × columns: 1 where the input comes from the column."""
+        slots = [self.columns.index(feature.column) for feature in (*self.numeric, *self.worded)]
+        sources = np.arange(self.width) if self.inputs is None else np.asarray(self.inputs.source)
+        return np.eye(len(self.columns), dtype=np.float32)[np.array(slots)[sources]]
 
     def pack(self, cells: Cells) -> NDArray[np.float32]:
         packed = np.empty((len(cells), len(self.numeric) + len(self.worded)), np.float32)

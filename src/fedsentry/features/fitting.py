@@ -22,7 +22,10 @@ def fit_encoder(summaries: Sequence[Summary], settings: Settings) -> tuple[Encod
             "a row away. Use fewer --sites, or more data."
         )
     keep, features, left_out = set(map(key_of, settings.keep)), [], {}
-    for name in described[0].columns:
+    for name in sorted({name for summary in described for name in summary.columns}):
+        if not all(name in summary.columns for summary in described):
+            left_out[name] = "not at every site"
+            continue
         columns = [summary.columns[name] for summary in described]
         feature = _feature(name, columns, settings)
         reason = (

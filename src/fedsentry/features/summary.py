@@ -14,7 +14,10 @@ MAX_WORDS = 32
 _FEW_VALUES = 64
 _SAMPLE = 2_000
 _LOOKS = {
-    "address": r"^(\d{1,3}(\.\d{1,3}){3}([:.-].*)?|[0-9a-f]{2}([:-][0-9a-f]{2}){5}|[0-9a-f:]*::[0-9a-f:.]*|([0-9a-f]{1,4}:){7}[0-9a-f]{1,4})$",
+    "address": (
+        r"^(\d{1,3}(\.\d{1,3}){3}([:.-].*)?|[0-9a-f]{2}([:-][0-9a-f]{2}){5}|[0-9a-f:]*::[0-9a-f:.]*|"
+        r"([0-9a-f]{1,4}:){7}[0-9a-f]{1,4})$"
+    ),
     "time": r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?:\d\d:\d\d)",
 }
 # From the year 2000 to 2040, in seconds.
@@ -36,6 +39,9 @@ class Column:
 class Summary:
     classes: dict[str, int]  # training rows by class
     columns: dict[str, Column]  # empty if the site has too few rows to describe them safely
+
+    benign: tuple[str, ...] = ()
+    active_timeout: float | None = None  # as in the model's card
 
     @property
     def rows(self) -> int:
@@ -113,6 +119,8 @@ def _one_value(numbers: NDArray[np.float32], benign: NDArray[np.bool_]) -> list[
 
 def _restates_label(values: NDArray[np.generic], benign: NDArray[np.bool_]) -> bool | None:
     """A second label has few values: one for all benign rows, which no attack has."""
+    if len(np.unique(values[: 4 * _FEW_VALUES])) > _FEW_VALUES + 1:
+        return False
     normal, attacks = np.unique(values[benign]), np.unique(values[~benign])
     shared = len(np.unique(np.concatenate([normal, attacks]))) < len(normal) + len(attacks)
     if len(normal) > 1 or len(attacks) > _FEW_VALUES or shared:

@@ -1,18 +1,19 @@
 """Captures, Zeek logs and Suricata logs as one flow table."""
 
+from fedsentry.flows.blocks import Blocks, Stream
 from fedsentry.flows.community import with_community_id
 from fedsentry.flows.following import follow
-from fedsentry.flows.formats import HEAD_BYTES, read_flows, recognise
+from fedsentry.flows.formats import flows_in, read_flows, recognise
 from fedsentry.flows.listening import listen
 from fedsentry.flows.rules import Rules, read_rules
-from fedsentry.flows.source import Stream
 from fedsentry.flows.tally import Tally
 
 __all__ = [
-    "HEAD_BYTES",
+    "Blocks",
     "Rules",
     "Stream",
     "Tally",
+    "flows_in",
     "follow",
     "listen",
     "read_flows",

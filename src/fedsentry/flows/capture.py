@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import polars as pl
 
 from fedsentry.errors import FedsentryError
+from fedsentry.flows.blocks import Blocks
 from fedsentry.flows.clock import SECOND
 from fedsentry.flows.containers import Container, DamagedCaptureError
 from fedsentry.flows.packets import decode
 from fedsentry.flows.records import concat, size
-from fedsentry.flows.source import Source
 from fedsentry.flows.table import FlowTable
 
 _LIVE_WITHIN = 5 * SECOND
@@ -19,7 +19,7 @@ _IN_TRANSIT = SECOND // 2
 _TICK_SECONDS = 0.25
 
 
-def read(source: Source, active_timeout: float) -> Iterator[pl.DataFrame]:
+def read(source: Blocks, active_timeout: float) -> Iterator[pl.DataFrame]:
     container, table, tally = Container(), FlowTable(active_timeout, source.tally), source.tally
     damaged = live = False
     while not damaged and (block := source.read()):

@@ -10,13 +10,11 @@ import polars as pl
 
 from fedsentry.errors import FedsentryError
 from fedsentry.flows import capture, containers, suricata, zeek
+from fedsentry.flows.blocks import HEAD_BYTES, Blocks, Stream
 from fedsentry.flows.context import Context
-from fedsentry.flows.source import Source, Stream
 from fedsentry.flows.tally import Tally
 
-HEAD_BYTES = 1 << 16
-
-_Reader = Callable[[Source, float], Iterator[pl.DataFrame]]
+_Reader = Callable[[Blocks, float], Iterator[pl.DataFrame]]
 
 
 def recognise(head: bytes) -> str | None:
@@ -33,29 +31,29 @@ def read_flows(
     `active_timeout` cuts a capture's connections into slices of that many seconds; 0 keeps them whole.
     With `strict`, a bad line or a damaged capture is an error; without, it is counted in `tally`.
     """
+    return flows_in(Blocks(stream, name, tally, strict), active_timeout)
+
+
+def flows_in(source: Blocks, active_timeout: float) -> Iterator[pl.DataFrame]:
     if not (math.isfinite(active_timeout) and (active_timeout == 0 or 0.001 <= active_timeout <= 86_400)):
         raise FedsentryError(
             f"The active timeout is {active_timeout}. Give 0.001 to 86400 seconds, "
             "or 0 for whole connections."
         )
-    source = Source(stream, name, tally, strict)
-    head, found = b"", None
-    while not found and len(head) < HEAD_BYTES and (block := source.read()):
-        head += block
-        found = _identify(head)
+    head = source.head()
+    found = _identify(head)
     if not head:
         return
     if not found:
         raise FedsentryError(
-            f"{name} is not a capture or a flow log. "
+            f"{source.name} is not a capture or a flow log. "
             "Give pcap, pcapng, Zeek's conn.log or Suricata's eve.json."
         )
-    source.unread(head)
-    del head, block
     context = Context()
+    timeout = pl.lit(active_timeout if found[0] == "capture" else 0, pl.Float64)
     for flows in found[1](source, active_timeout):
         if flows.height:
-            yield context.add(flows)
+            yield context.add(flows).with_columns(active_timeout=timeout)
 
 
 def _identify(head: bytes) -> tuple[str, _Reader] | None:

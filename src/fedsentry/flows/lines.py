@@ -6,15 +6,14 @@ from contextlib import suppress
 
 import polars as pl
 
-from fedsentry.errors import FedsentryError
-from fedsentry.flows.source import Source
+from fedsentry.flows.blocks import Blocks
 
 LONGEST_LINE = 1 << 20
 LINE, TEXT = "#line", "#text"
 """Column names that no log uses."""
 
 
-def read_lines(source: Source) -> Iterator[pl.DataFrame]:
+def read_lines(source: Blocks) -> Iterator[pl.DataFrame]:
     """Yield the lines that are not blank. The text of one that is too long is null."""
     rest, count = b"", 0
     while (block := source.read()) or rest:
@@ -55,16 +54,12 @@ def _decode(texts: pl.Series, fields: Mapping[str, pl.DataType]) -> pl.DataFrame
     return pl.concat([_decode(texts[:half], fields), _decode(texts[half:], fields)])
 
 
-def keep_good(source: Source, rows: pl.DataFrame, good: pl.Expr, what: str) -> pl.DataFrame:
+def keep_good(source: Blocks, rows: pl.DataFrame, good: pl.Expr, what: str) -> pl.DataFrame:
     """Drop the rows that are not `good`, and the line numbers. `what` says what a line should be."""
     is_good = rows.select(good.fill_null(False)).to_series()
     if not is_good.all():
         bad = rows[LINE].filter(~is_good)
-        where = f"line {bad[0]} of {source.name}"
-        if source.strict:
-            raise FedsentryError(f"Cannot read {where}: it is not {what}. Mend or remove the line.")
-        source.tally.bad_lines += len(bad)
-        source.tally.first_bad_line = source.tally.first_bad_line or where
+        source.bad_lines(bad[0], f"it is not {what}", len(bad))
         rows = rows.filter(is_good)
     return rows.drop(LINE)
 

@@ -8,9 +8,9 @@ import polars as pl
 
 from fedsentry.flows import protocols
 from fedsentry.flows.addresses import pack, unpack
+from fedsentry.flows.blocks import Blocks
 from fedsentry.flows.clock import Ints
 from fedsentry.flows.lines import epoch_seconds, keep_good, parse_json, read_lines
-from fedsentry.flows.source import Source
 from fedsentry.flows.states import RESP_SHIFT, conn_state, signs
 
 _ETHERNET_HEADER, _VLAN_TAG = 14, 4
@@ -36,7 +36,7 @@ def is_event(record: Mapping[str, Any]) -> bool:
     return "timestamp" in record and isinstance(record.get(str(record.get("event_type"))), dict)
 
 
-def read(source: Source) -> Iterator[pl.DataFrame]:
+def read(source: Blocks) -> Iterator[pl.DataFrame]:
     for lines in read_lines(source):
         events = parse_json(lines, _FIELDS)
         is_other = (events["event_type"] != "flow").fill_null(False)

@@ -8,9 +8,9 @@ from typing import Any
 import polars as pl
 
 from fedsentry.errors import FedsentryError, listing
+from fedsentry.flows.blocks import Blocks
 from fedsentry.flows.clock import LATEST_SECOND
 from fedsentry.flows.lines import LINE, TEXT, epoch_seconds, keep_good, parse_json, read_lines
-from fedsentry.flows.source import Source
 
 FIELDS_LINE = "#fields\t"
 
@@ -62,7 +62,7 @@ def _fields(header: str) -> list[str]:
     return header.rstrip().replace(_SPACES, "\t").split("\t")[1:]
 
 
-def read_json(source: Source, first_fields: list[str]) -> Iterator[pl.DataFrame]:
+def read_json(source: Blocks, first_fields: list[str]) -> Iterator[pl.DataFrame]:
     # JSON leaves out what is unset, so the first record does not tell which of Zeek's fields are logged.
     names = [*_COLUMNS, *filter(_PASSED_THROUGH.search, first_fields)]
     for lines in read_lines(source):
@@ -72,7 +72,7 @@ def read_json(source: Source, first_fields: list[str]) -> Iterator[pl.DataFrame]
         yield _flows(source, cells.lazy().with_columns(pl.lit(True).alias(_SOUND)), names)
 
 
-def read_tsv(source: Source) -> Iterator[pl.DataFrame]:
+def read_tsv(source: Blocks) -> Iterator[pl.DataFrame]:
     header = ""
     names: list[str] = []
     for lines in read_lines(source):
@@ -95,7 +95,7 @@ def _names(fields: list[str]) -> list[str]:
     return [*known, *dict.fromkeys(filter(_PASSED_THROUGH.search, fields))]
 
 
-def _check(source: Source, fields: list[str]) -> None:
+def _check(source: Blocks, fields: list[str]) -> None:
     if missing := [name for name in _REQUIRED if name not in fields]:
         raise FedsentryError(f"{source.name} is a Zeek log without {listing(missing)}. Give Zeek's conn.log.")
 
@@ -118,7 +118,7 @@ def _split(rows: pl.DataFrame, header: str, names: list[str]) -> pl.LazyFrame:
     return cells.select(LINE, sound.alias(_SOUND), *(value(name).alias(name) for name in names))
 
 
-def _flows(source: Source, cells: pl.LazyFrame, names: list[str]) -> pl.DataFrame:
+def _flows(source: Blocks, cells: pl.LazyFrame, names: list[str]) -> pl.DataFrame:
     """Give each column of text its type, and drop the lines where that fails."""
     numbers = [name for name in names if _COLUMNS.get(name, _TEXT) != _TEXT]
     typed = cells.with_columns(

@@ -21,7 +21,8 @@ def factory_named(name: str) -> Callable[[Shape], Network]:
         return MODELS[name]
     if ":" not in name:
         raise FedsentryError(
-            f"There is no model {name!r}. {suggestion(name, MODELS)} For your own, write package.module:factory."
+            f"There is no model {name!r}. "
+            f"{suggestion(name, MODELS)} For your own, write package.module:factory."
         )
     try:
         factory: Callable[[Shape], Network] = pkgutil.resolve_name(name)

@@ -1,4 +1,4 @@
-"""Schulz's CNN: 3×3 convolutions of 32 and 64 channels, 2×2 pooling, dropout, and dense layers of 128 and 1 a class.
+"""Schulz's CNN: 3×3 convolutions of 32 and 64 channels, 2×2 pooling, dropout, and two dense layers.
 
 XLA's convolutions are slow on a CPU, and slower still inside a loop, so both are written as matrix
 products. The second holds nine tenths of the work, and Winograd's F(4×4, 3×3) (Lavin and Gray 2016)
@@ -56,7 +56,7 @@ class CNN:
         )
 
     def apply(self, params: Params, x: Array, key: Array | None) -> Array:
-        filters = (_FILTER @ params["second.weight"].reshape(9, -1)).reshape(36, 32, 64)
+        filters = jnp.matmul(_FILTER, params["second.weight"].reshape(9, -1)).reshape(36, 32, 64)
         # A quarter of a batch fits the cache.
         parts = jnp.array_split(x[:, 0], min(len(x), 4))
         pooled = jnp.concatenate([self._convolved(params, filters, part) for part in parts])
@@ -75,7 +75,9 @@ class CNN:
 
 
 def _times(matrix: NDArray[np.float32]) -> Callable[[Array], Array]:
-    """x to matrix @ x. Left to itself, the gradient would take XLA's slower product with a transposed side."""
+    """x to matrix @ x. Left to itself, the gradient would take XLA's slower product with a transposed
+    side.
+    """
     product = jax.custom_vjp(lambda x: jnp.matmul(matrix, x))
     product.defvjp(lambda x: (product(x), None), lambda _, g: (jnp.matmul(matrix.T.copy(), g),))
     return product

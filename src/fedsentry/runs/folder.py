@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from numpy.typing import NDArray
 
-from fedsentry.algorithms.parts import State
 from fedsentry.errors import FedsentryError
 from fedsentry.runs import storage
 from fedsentry.runs.config import read_toml, write_config
@@ -18,7 +19,8 @@ from fedsentry.settings import Settings
 
 FORMAT = 1
 Event = dict[str, Any]
-_LOCK = ".lock"
+State = dict[str, NDArray[Any]]
+_LOCK, _STOP = ".lock", ".stop"
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,28 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        return self.started and (self.path / "summary.json").is_file()
+        """A run that was stopped has a summary too, and may go on."""
+        return self.started and (self.path / "summary.json").is_file() and not self.summary()["stopped"]
+
+    @property
+    def running(self) -> bool:
+        if not (self.path / _LOCK).exists():
+            return False
+        try:
+            with FileLock(self.path / _LOCK, timeout=0):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # a folder that may only be read
+            return False
+
+    @property
+    def stop_asked(self) -> bool:
+        return (self.path / _STOP).exists()
+
+    def ask_to_stop(self) -> None:
+        """The run ends after the round that it is in, with a model and a summary."""
+        storage.save_text(self.path / _STOP, "")
 
     def check_unused(self) -> None:
         if self.started:
@@ -48,7 +71,8 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        lock = FileLock(self.path / _LOCK, timeout=0)
+        # `running` holds the lock for a moment.
+        lock = FileLock(self.path / _LOCK, timeout=0.5)
         with storage.writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -58,6 +82,9 @@ class RunFolder:
                     f"Another process is training in {self.path}. Wait, or choose another --out."
                 ) from None
         try:
+            with storage.writing(self.path):
+                (self.path / _STOP).unlink(missing_ok=True)
+                self._drop_torn_event()
             yield
         finally:
             lock.release()
@@ -81,9 +108,13 @@ class RunFolder:
 
     def commit(self, state: State, event: Event) -> None:
         """Save a finished round. The checkpoint carries its event, in case the append never happens."""
-        line = json.dumps(event, allow_nan=False, separators=(",", ":"))
+        line = _line(event)
         storage.save_arrays(self.path / "checkpoint.safetensors", state, FORMAT, line)
         self._append(line)
+
+    def log(self, event: Event) -> None:
+        """Append an event that is no round, such as a change of phase."""
+        self._append(_line(event), durable=False)
 
     def restore(self) -> tuple[State, Event] | None:
         """The state and the event of the last finished round."""
@@ -91,33 +122,42 @@ class RunFolder:
             return None
         state, line = storage.load_arrays(self.path / "checkpoint.safetensors", FORMAT)
         event = json.loads(line)
-        with storage.writing(self.path), (self.path / "events.jsonl").open("ab+") as file:
-            file.seek(0)
-            file.truncate(sum(len(each) for each in file if each.endswith(b"\n")))
         if not any(each["round"] == event["round"] for each in self.rounds()):
             self._append(line)
         return state, event
 
     def rounds(self) -> Iterator[Event]:
-        """The finished rounds' events. A last line that is still being written is not one."""
+        return (event for event in self.events() if event.get("event") == "round")
+
+    def events(self) -> Iterator[Event]:
+        """A last line that is still being written is no event."""
         path = self.path / "events.jsonl"
         if not path.exists():
             return
         with path.open("rb") as file:
             try:
-                events = (json.loads(line) for line in file if line.endswith(b"\n"))
-                yield from (event for event in events if event["event"] == "round")
-            except (ValueError, KeyError) as error:
+                yield from (dict(json.loads(line)) for line in file if line.endswith(b"\n"))
+            except (ValueError, TypeError) as error:
                 raise storage.damaged(path, error) from None
 
-    def _append(self, line: str) -> None:
+    def _drop_torn_event(self) -> None:
+        if (path := self.path / "events.jsonl").exists():
+            with path.open("rb+") as file:
+                file.truncate(sum(len(each) for each in file if each.endswith(b"\n")))
+
+    def _append(self, line: str, durable: bool = True) -> None:
         path = self.path / "events.jsonl"
         with storage.writing(path), path.open("ab") as file:
             file.write(line.encode() + b"\n")
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
 
     def _versioned(self, name: str) -> dict[str, Any]:
         content: dict[str, Any] = storage.load_json(self.path / name)
         storage.check_format(self.path / name, content.get("format"), FORMAT)
         return content
+
+
+def _line(event: Event) -> str:
+    return json.dumps(event | {"time": round(time.time(), 3)}, allow_nan=False, separators=(",", ":"))

@@ -1,6 +1,7 @@
 """`model.safetensors`: all that detection needs."""
 
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,14 @@ class Card(BaseModel):
     classes: tuple[str, ...]
     benign: tuple[str, ...]
     encoder: Encoder
+    task: Literal["attack", "category", "binary"] = "attack"
+    # Seconds in a slice of a connection; 0 for whole connections; None if the rows were no flows of ours.
+    active_timeout: float | None = None
+    # A row alerts at this score or above. It was set for the share `false_alarms` of benign rows.
+    threshold: float = Field(0.5, ge=0, le=1)
+    false_alarms: float | None = None
+    # The model's inputs for average benign traffic. An alert is explained by how it differs from them.
+    baseline: tuple[float, ...] = ()
 
     @property
     def shape(self) -> Shape:

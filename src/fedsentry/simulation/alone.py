@@ -1,17 +1,18 @@
 """The baseline in which each site trains by itself, and what a site gains by joining instead."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fedsentry.algorithms.parts import State, Vector
+from fedsentry.algorithms.parts import State
 from fedsentry.engines.threads import ThreadedSites
 from fedsentry.runs.folder import Event
 from fedsentry.training.coordinator import Coordinator, prefixed, under
 from fedsentry.training.examples import Examples
+from fedsentry.training.finishing import Finished
 from fedsentry.training.metrics import Scores, Tally, brief_scores, full_scores, total
 from fedsentry.training.parallel import in_parallel
 from fedsentry.training.protocol import Plan
@@ -31,8 +32,11 @@ class Alone:
     def start(self) -> State:
         return _joined([each.start() for each in self.each])
 
-    def models(self, state: State) -> dict[str, Vector]:
-        return {f"models/{n + 1}": state[f"{n}/model"] for n in range(len(self.each))}
+    def finish(self, state: State, distrusted: Collection[str]) -> dict[str, Finished]:
+        return {
+            f"models/{n + 1}": each.finish(under(str(n), state), ())["model"]
+            for n, each in enumerate(self.each)
+        }
 
     def play(self, state: State, round_: int) -> tuple[State, Event]:
         began, card = time.perf_counter(), self.plan.card

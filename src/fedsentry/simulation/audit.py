@@ -1,4 +1,7 @@
-"""Checks for scores that flatter. They look at all the rows, so they only report and never shape the model."""
+"""Checks for scores that flatter.
+
+They look at all the rows, so they only report and never shape the model.
+"""
 
 from collections.abc import Sequence
 
@@ -17,7 +20,9 @@ ALMOST_PERFECT = 0.97
 
 
 def telltale_columns(cells: Cells, classes: Labels, rows: Rows, columns: Sequence[str]) -> dict[str, float]:
-    """Columns that alone predict the label almost perfectly, with their accuracy on rows held out of `rows`."""
+    """Columns that alone predict the label almost perfectly, with their accuracy on rows held out of
+    `rows`.
+    """
     rows = np.random.default_rng(0).choice(rows, min(len(rows), _SAMPLE), replace=False)
     labels, half, count = classes.index[rows], len(rows) // 2, len(classes.names)
     # Where one class is nearly everything, any column is nearly always right.
@@ -58,7 +63,8 @@ def split_warnings(classes: Labels, partition: Partition) -> list[str]:
     warnings = []
     if not classes.benign:
         warnings.append(
-            "No class is known to be benign, so there is no attack score or false-alarm rate. Name it with --benign."
+            "No class is known to be benign, so there is no attack score or false-alarm rate. "
+            "Name it with --benign."
         )
     if untrained := lacking(partition.training):
         warnings.append(f"No site has training rows of {listing(untrained)}, so the model cannot learn them.")
@@ -68,6 +74,7 @@ def split_warnings(classes: Labels, partition: Partition) -> list[str]:
         )
     if partition.previous is not None and np.mean(classes.index[partition.previous] == classes.index) > 0.99:
         warnings.append(
-            "Nearly every window holds one class, as in files sorted by label. Real traffic is mixed, so the scores flatter."
+            "Nearly every window holds one class, as in files sorted by label. "
+            "Real traffic is mixed, so the scores flatter."
         )
     return warnings

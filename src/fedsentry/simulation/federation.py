@@ -1,6 +1,7 @@
 """A table, dealt out to sites that have agreed on a plan."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,8 @@ from fedsentry.simulation.splits import Partition, deal
 from fedsentry.traffic.cells import Rows
 from fedsentry.traffic.labels import Labels
 from fedsentry.traffic.table import Table
+from fedsentry.training.continuing import forgetting
+from fedsentry.training.examples import Examples
 from fedsentry.training.holding import Holding
 from fedsentry.training.planning import make_plan
 from fedsentry.training.protocol import Plan
@@ -35,7 +38,7 @@ class Federation:
         partition = deal(table, classes, settings)
 
         def holding(rows: Rows) -> Holding:
-            return Holding(table.cells, classes, rows, partition.previous)
+            return Holding(table.cells, classes, rows, partition.previous, table.active_timeout)
 
         sites: list[Site] = []
         faults = faults_by_site(settings, len(partition.sites))
@@ -49,8 +52,12 @@ class Federation:
             )
             sites.append(FaultySite(site, fault) if (fault := faults[n]) else site)
         summaries = ThreadedSites(sites, settings.threads).summarise(settings.encoding)
-        plan, left_out = make_plan(list(summaries.values()), classes.names, classes.benign, settings)
+        plan, left_out = make_plan(summaries, settings, classes)
         return cls(table, classes, partition, sites, holding(partition.test), plan, table.left_out | left_out)
+
+    @cached_property
+    def test_examples(self) -> Examples:
+        return self.test.examples(self.plan.card)
 
     def description(self) -> dict[str, Any]:
         """What was read, used and left out, and what to be wary of."""
@@ -59,7 +66,8 @@ class Federation:
         if self.plan.settings.encoding != "raw":
             telltales = telltale_columns(table.cells, self.classes, self.partition.training, used)
         warnings = [
-            f"The column {table.titles[column]} alone predicts the label for {accuracy:.1%} of rows. If it is a leak, --drop it."
+            f"The column {table.titles[column]} alone predicts the label for {accuracy:.1%} of rows. "
+            "If it is a leak, --drop it."
             for column, accuracy in telltales.items()
         ]
         return {
@@ -77,7 +85,12 @@ class Federation:
             },
             "left_out": {table.titles[column]: reason for column, reason in sorted(self.left_out.items())},
             "telltales": {table.titles[column]: accuracy for column, accuracy in telltales.items()},
-            "warnings": [*table.notes, *warnings, *split_warnings(self.classes, self.partition)],
+            "warnings": [
+                *table.notes,
+                *warnings,
+                *split_warnings(self.classes, self.partition),
+                *forgetting(self.plan),
+            ],
         }
 
     def site_facts(self) -> dict[str, dict[str, Any]]:

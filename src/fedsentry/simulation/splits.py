@@ -4,6 +4,7 @@ Rows that belong together form a unit, and a unit is never parted. Within each c
 in a line, shuffled or by time, and every split cuts that line. So each row lands in exactly one place.
 """
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,9 +24,8 @@ WINDOWS_A_BLOCK = 4
 class Partition:
     test: Rows
     sites: dict[str, tuple[Rows, Rows, Rows]]  # train, validation, test
-    previous: (
-        Rows | None
-    )  # for each row, the one before it in its sequence if they share a place, else itself
+    # For each row, the one before it in its sequence if they share a place, else itself.
+    previous: Rows | None
 
     @property
     def training(self) -> Rows:
@@ -33,12 +33,12 @@ class Partition:
 
 
 def deal(table: Table, classes: Labels, settings: Settings) -> Partition:
-    rng = np.random.default_rng(settings.seed)
+    rng = np.random.default_rng([settings.seed, 1])
     owners = _owners(table, settings)
     sequence = _sequence(table, owners) if settings.window > 1 else None
     unit = _units(table, sequence, settings.window)
     ordered = table.order.times is not None or sequence is not None
-    turn, label = _turns(table, ordered, rng)[unit], classes.index[unit].astype(np.intp)
+    turn, label = _turns(table, ordered, owners, settings.seed)[unit], classes.index[unit].astype(np.intp)
 
     rows, test = np.flatnonzero(~table.is_test), np.flatnonzero(table.is_test)
     if not len(test):
@@ -90,7 +90,10 @@ def _owners(table: Table, settings: Settings) -> Labels | None:
 
 
 def _sequence(table: Table, owners: Labels | None) -> tuple[Rows, NDArray[np.bool_]]:
-    """The rows, sequence after sequence, and which of them start one. A sequence is a host's rows, else a file's."""
+    """The rows, sequence after sequence, and which of them start one.
+
+    A sequence is a host's rows, else a file's.
+    """
     given = table.order.hosts, owners.index if owners else None, table.is_test, table.source
     keys = [key for key in given if key is not None]
     order = np.lexsort(keys)
@@ -107,15 +110,28 @@ def _units(table: Table, sequence: tuple[Rows, NDArray[np.bool_]] | None, window
     return unit if table.order.connections is None else unit[table.order.connections]
 
 
-def _turns(table: Table, ordered: bool, rng: np.random.Generator) -> Rows:
+def _turns(table: Table, ordered: bool, owners: Labels | None, seed: int) -> Rows:
     """Each row's place in the line."""
     if table.order.times is not None:
         return table.order.times.argsort(kind="stable").argsort()
-    return np.arange(len(table.cells)) if ordered else rng.permutation(len(table.cells))
+    if ordered:
+        return np.arange(len(table.cells))
+    if not owners:
+        return np.random.default_rng([seed, 0]).permutation(len(table.cells))
+    # Each site shuffles its own rows, so a real site splits its data as its simulation did.
+    draws, counts = np.empty(len(table.cells)), owners.counts()
+    draws[owners.index.argsort(kind="stable")] = np.concatenate(
+        [np.random.default_rng([seed, zlib.crc32(name.encode())]).random(counts[name]) for name in counts]
+    )
+    turns = np.empty(len(draws), np.intp)
+    turns[draws.argsort()] = np.arange(len(draws))
+    return turns
 
 
 def _along(lines: Rows, turn: Rows) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """How far along its line the middle of each row's unit is, from 0 to 1, and whether that unit is the first."""
+    """How far along its line the middle of each row's unit is, from 0 to 1, and whether that unit is
+    the first.
+    """
     keys = lines * (turn.max() + 1) + turn
     order = keys.argsort()
     unit_start, unit_size = _runs(keys[order])
@@ -142,7 +158,8 @@ def _cut(lines: Rows, turn: Rows, shares: Sequence[float]) -> Rows:
 
 
 def _part_at(middle: NDArray[np.float64], shares: NDArray[np.float64]) -> Rows:
-    return (shares.cumsum()[:-1] / float(shares.sum())).searchsorted(middle, "right")
+    parts: Rows = (shares.cumsum()[:-1] / float(shares.sum())).searchsorted(middle, "right")
+    return parts
 
 
 def _draw_sites(label: Rows, turn: Rows, settings: Settings, rng: np.random.Generator) -> Rows:

@@ -1,7 +1,6 @@
 """CSV, TSV and their kin, as people save them."""
 
 import csv
-import io
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -17,7 +16,7 @@ from fedsentry.traffic.text import line_blocks
 
 
 def read(stream: Stream) -> Iterator[pl.DataFrame]:
-    blocks = line_blocks(stream.read, stream.name, quoted=True)
+    blocks = line_blocks(stream.source, quoted=True)
     first = next(blocks, "")
     header = find_header(first, stream.name)
     line, mark = header.lines, None
@@ -58,21 +57,32 @@ def _parse(
 def _parse_slowly(block: str, header: Header, line: int, stream: Stream) -> pl.DataFrame:
     width, rows = len(header.names), []
     needed = max(n for n, name in enumerate(header.names) if name.strip()) + 1
-    reader = csv.reader(io.StringIO(block), delimiter=header.separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            if len(cells) == width:
-                rows.append(cells)
-            elif len(cells) >= needed and not "".join(cells[width:]).strip():
-                rows.append((cells + [""] * width)[:width])
-            elif "".join(cells).strip():
-                stream.bad_line(
-                    line + reader.line_num, f"it has {len(cells)} fields and the header has {width}"
-                )
-    except csv.Error:
-        raise FedsentryError(
-            f"{stream.name}: a quote before line {line + reader.line_num} is never closed."
-        ) from None
+    lines = block.split("\n")[:-1]
+    start = 0
+    while start < len(lines):
+        reader = csv.reader(
+            (lines[n] + "\n" for n in range(start, len(lines))),
+            delimiter=header.separator,
+            skipinitialspace=True,
+        )
+        good, reason = 0, ""
+        try:
+            for cells in reader:
+                if len(cells) == width or (len(cells) >= needed and not "".join(cells[width:]).strip()):
+                    rows.append((cells + [""] * width)[:width])
+                elif "".join(cells).strip():
+                    reason = f"it has {len(cells)} fields and the header has {width}"
+                    break
+                good = reader.line_num
+        except csv.Error:
+            reason = "it has a cell that is too long"
+        if not reason:
+            break
+        if reader.line_num > good + 1:
+            reason = "a quote in it is never closed"
+        # Reading goes on at the next line, so that a stray quote costs no other row.
+        start += good + 1
+        stream.bad_line(line + start, reason)
     return pl.DataFrame(rows, dict.fromkeys(map(str, range(width)), pl.String), orient="row")
 
 
@@ -91,7 +101,7 @@ def _numeric_columns(sample: pl.DataFrame, header: Header, stream: Stream) -> di
         (pl.all().is_not_null() & pl.all().cast(pl.Float64, strict=False).is_null()).any()
     )
     return {
-        column: pl.String() if misfit or key_of(name) in stream.text_columns else pl.Float64()
+        column: pl.String() if misfit or key_of(name) in stream.reading.text_columns else pl.Float64()
         for column, name, misfit in zip(sample.columns, header.names, misfits.row(0), strict=True)
     }
 

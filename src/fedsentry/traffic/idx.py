@@ -24,19 +24,17 @@ def is_label_file(path: Path) -> bool:
 
 def read(stream: Stream) -> Iterator[pl.DataFrame]:
     """A column a pixel, scaled to lie between 0 and 1."""
-    header = stream.read(16)
-    count, height, width = struct.unpack(">4x3I", header.ljust(16, b"\0"))
+    content = b"".join(iter(stream.source.read, b""))
+    count, height, width = struct.unpack(">4x3I", content[:16].ljust(16, b"\0"))
     names = [f"pixel{n:04}" for n in range(min(height * width, 10_000))]
     titled(pl.DataFrame(schema=names), names)  # refuses too many columns before any image is read
-    labels = _labels(stream.path, count)
+    if len(content) < 16 + count * len(names):
+        raise FedsentryError(f"{stream.name} is cut off before its {count:,} images end. Download it again.")
+    labels = _labels(stream.file, count)
+    pixels = np.frombuffer(content, np.uint8, count * len(names), 16).reshape(count, len(names))
     for start in range(0, count, _IMAGES_A_CHUNK):
         images = min(_IMAGES_A_CHUNK, count - start)
-        pixels = np.frombuffer(stream.read(images * len(names)), np.uint8)
-        if pixels.size < images * len(names):
-            raise FedsentryError(
-                f"{stream.name} is cut off before its {count:,} images end. Download it again."
-            )
-        frame = pl.from_numpy(pixels.reshape(images, -1) / np.float32(255), names, orient="row")
+        frame = pl.from_numpy(pixels[start : start + images] / np.float32(255), names, orient="row")
         yield frame if labels is None else frame.with_columns(label=labels[start : start + images])
 
 

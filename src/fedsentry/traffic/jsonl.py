@@ -15,7 +15,7 @@ def recognise(head: bytes) -> bool:
 
 def read(stream: Stream) -> Iterator[pl.DataFrame]:
     line = 0
-    for block in line_blocks(stream.read, stream.name):
+    for block in line_blocks(stream.source):
         try:
             frame = pl.read_ndjson(block.encode(), infer_schema_length=None)
         except pl.exceptions.PolarsError:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +41,10 @@ def natural_order(name: str) -> list[str | int]:
     return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d{1,18})", name.casefold()))]
 
 
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(names), key=lambda name: (natural_order(name), name)))
+
+
 def tidy(text: str) -> str:
     text = " ".join(unicodedata.normalize("NFC", text).split())
     # A spreadsheet or a float column writes the label 1 as 1.0.
@@ -60,7 +64,7 @@ def group(written: pl.Series, most: int, what: str, is_ciciomt: bool = False) ->
         name = tidy(text)
         name = cleaned[0] if is_ciciomt and (cleaned := known.clean_name(name)) else name
         name_of[text] = spellings.setdefault(name.casefold(), name)
-    names = sorted(spellings.values(), key=lambda name: (natural_order(name), name))
+    names = in_order(spellings.values())
     if len(names) > most:
         raise FedsentryError(
             f"There are {len(names):,} different {what}, and the limit is {most:,}. Check the column."
@@ -69,7 +73,7 @@ def group(written: pl.Series, most: int, what: str, is_ciciomt: bool = False) ->
     index = written.replace_strict(
         {text: place[name] for text, name in name_of.items()}, return_dtype=pl.Int32
     )
-    return Labels(tuple(names), index.to_numpy())
+    return Labels(names, index.to_numpy())
 
 
 def classes_for(labels: Labels, task: str, benign: Sequence[str]) -> Labels:
@@ -78,7 +82,8 @@ def classes_for(labels: Labels, task: str, benign: Sequence[str]) -> Labels:
     if task == "binary":
         if not normal:
             raise FedsentryError(
-                f"--task binary needs to know what is benign. Pass --benign with one of: {listing(labels.names)}."
+                "--task binary needs to know what is benign. "
+                f"Pass --benign with one of: {listing(labels.names)}."
             )
         classes = ["benign" if name in normal else "attack" for name in labels.names]
     elif task == "category":
@@ -88,13 +93,14 @@ def classes_for(labels: Labels, task: str, benign: Sequence[str]) -> Labels:
             if name not in known.CATEGORIES and name not in known.CATEGORIES.values()
         ]:
             raise FedsentryError(
-                f"--task category knows the categories of CICIoMT2024 only, and not those of {listing(others, 3)}. "
+                "--task category knows the categories of CICIoMT2024 only, and not those of "
+                f"{listing(others, 3)}. "
                 "Name a column of categories with --label."
             )
         classes = [known.CATEGORIES.get(name, name) for name in labels.names]
     else:
         classes = list(labels.names)
-    names = tuple(sorted(set(classes), key=lambda name: (natural_order(name), name)))
+    names = in_order(classes)
     place = np.array([names.index(name) for name in classes], np.int32)
     harmless = {name for name, label in zip(classes, labels.names, strict=True) if label in normal}
     return Labels(names, place[labels.index], tuple(name for name in names if name in harmless))

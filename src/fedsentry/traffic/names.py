@@ -16,11 +16,18 @@ _ADDRESS = r"(ip|ipv[46]|ipaddr|ipaddress|addr|address|host|protoipv4)"
 
 # Matched against a name with its separators taken out, so that SrcAddr, src_addr and srcaddr are alike.
 _KINDS = {
-    "row number": r"(unnamed\d*)+|index|idx|row(id|no|num|number)?|no|id|seq|pkseqid|rank|(frame|record)(number|no|id)",
+    "origin": r"flowkind|activetimeout|(input|source)?file(name)?",
+    "row number": (
+        r"(unnamed\d*)+|index|idx|row(id|no|num|number)?|no|id|seq|pkseqid|rank|(frame|record)(number|"
+        r"no|id)"
+    ),
     "flow id": r"uid|uuid|(flow|community|conn|connection|session|stream)u?id|(tcp|udp)stream|tunnelparents",
     "source address": rf"{_FROM}{_ADDRESS}|(ip)?src|source|sa|idorigh",
     "destination address": rf"{_TO}{_ADDRESS}|(ip)?dst|dest|destination|da|idresph",
-    "address": rf"{_ADDRESS}|({_FROM}|{_TO}|in|out)*(mac|macaddr|macaddress|hwmac|l2addr|oui)|eth(src|dst)|.*nexthop",
+    "address": (
+        rf"{_ADDRESS}|({_FROM}|{_TO}|in|out)*(mac|macaddr|macaddress|hwmac|l2addr|oui)|eth(src|dst)|"
+        r".*nexthop"
+    ),
     "source port": rf"{_FROM}(port|pt)|idorigp|sp|portsrc",
     "destination port": rf"{_TO}s?(port|pt)|idrespp|dp|portdst",
     "time": (
@@ -31,7 +38,10 @@ _KINDS = {
         r"te|date|ltime|(last|end)time|timeend|lastswitched|(flow)?end(m?s|(milli|micro)?seconds)?"
         r"|.*(first|last)seen(ms)?"
     ),
-    "label": r".*labels?(id|code|encoded|name)?|(is)?attack.*|(is)?malicious|class|(sub)?category|traffic|target",
+    "label": (
+        r".*labels?(id|code|encoded|name)?|(is)?attack.*|(is)?malicious|class|(sub)?category|traffic|"
+        r"target"
+    ),
 }
 _PATTERNS = {kind: re.compile(pattern) for kind, pattern in _KINDS.items()}
 
@@ -53,6 +63,8 @@ def why_not_a_feature(key: str) -> str | None:
             return None
         case "label":
             return "a second label"
+        case "origin":
+            return "says how or from where the row was read"
         case "other time":
             return "identifier: time"
         case kind:

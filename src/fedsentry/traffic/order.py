@@ -23,7 +23,9 @@ class Order:
 
 
 def marks_of(frame: pl.DataFrame) -> pl.DataFrame:
-    """What a chunk has of `time` (as written), `host` and `connection` (hashes, to compare and not to store)."""
+    """What a chunk has of `time` (as written), `host` and `connection` (hashes, to compare and not to
+    store).
+    """
     first = {kind_of(column): column for column in sorted(frame.columns, key=_preference, reverse=True)}
     marks = []
     if "time" in first:

@@ -14,7 +14,7 @@ def recognise(head: bytes) -> bool:
 
 
 def read(stream: Stream) -> Iterator[pl.DataFrame]:
-    table = pl.scan_parquet(stream.path, glob=False, hive_partitioning=False)
+    table = pl.scan_parquet(stream.file, glob=False, hive_partitioning=False)
     rows = table.select(pl.len()).collect().item()
     step = _CELLS_A_CHUNK // max(1, table.collect_schema().len())
     for start in range(0, max(rows, 1), step):

@@ -5,9 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fedsentry.errors import FedsentryError
+from fedsentry.traffic.formats import kind_of_flows
 from fedsentry.traffic.idx import is_label_file
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".binetflow", "-ubyte")
+SUFFIXES = (
+    *(".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".binetflow", "-ubyte"),
+    *(".pcap", ".pcapng", ".cap", ".labeled"),
+)
 
 
 def find_files(patterns: Iterable[str]) -> list[Path]:
@@ -33,17 +37,25 @@ def find_files(patterns: Iterable[str]) -> list[Path]:
 def stem_of(path: Path) -> str:
     """The file's name without the endings that tell its format."""
     name = path.name
-    while name.lower().endswith(ending := (*SUFFIXES, ".gz", ".txt", ".pcap")):
+    while name.lower().endswith(ending := (*SUFFIXES, ".gz", ".txt", ".log")):
         name = name[: -len(next(each for each in ending if name.lower().endswith(each)))]
     return name or path.name
+
+
+def _is_data(path: Path) -> bool:
+    name = path.name.lower().removesuffix(".gz")
+    if name.endswith(".log"):
+        # Zeek writes a dozen other logs beside conn.log.
+        return kind_of_flows(path) is not None
+    return name.endswith(SUFFIXES)
 
 
 def _inside(folder: Path) -> list[Path]:
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.name.lower().removesuffix(".gz").endswith(SUFFIXES)
-        and path.is_file()
+        if path.is_file()
+        and _is_data(path)
         and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
         # A run that was written into the data's folder is not data.
         and not (path.parent / "config.toml").exists()

@@ -1,7 +1,7 @@
 """Whatever a user passes as data, as named sources of frames."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,31 +9,43 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from fedsentry import flows
 from fedsentry.errors import FedsentryError
-from fedsentry.traffic.formats import read_file
+from fedsentry.traffic.formats import kind_of_flows, read_file, read_stream
 from fedsentry.traffic.paths import find_files, stem_of
-from fedsentry.traffic.stream import flattened
+from fedsentry.traffic.stream import Reading, flattened
 
 # Paths; a Polars or pandas frame; an array x or a pair (x, y); or a mapping from site name to any of these.
 Data = Any
 
+_ROWS_A_CHUNK = 1 << 18
 _TEST_FOLDERS, _TRAIN_FOLDERS = {"test", "testing"}, {"train", "training"}
 
 
 @dataclass(frozen=True)
 class Source:
     name: str  # the site that it makes under `--split file`
-    content: Path | pl.DataFrame
+    content: Path | pl.DataFrame | flows.Stream
     file_label: str = ""  # its label, if it has no label column
     is_test: bool = False
 
     def __str__(self) -> str:
         return str(self.content) if isinstance(self.content, Path) else self.name
 
-    def chunks(self, text_columns: Collection[str], notes: list[str]) -> Iterator[pl.DataFrame]:
+    @property
+    def is_capture(self) -> bool:
+        return isinstance(self.content, Path) and kind_of_flows(self.content) == "capture"
+
+    def chunks(self, reading: Reading) -> Iterator[pl.DataFrame]:
         if isinstance(self.content, Path):
-            return read_file(self.content, text_columns, notes)
-        return iter([flattened(self.content)])
+            return read_file(self.content, reading)
+        if isinstance(self.content, pl.DataFrame):
+            return (
+                flattened(self.content).iter_slices(_ROWS_A_CHUNK)
+                if self.content.height
+                else iter([flattened(self.content)])
+            )
+        return read_stream(self.content, self.name, reading)
 
 
 def paths_in(data: Data) -> tuple[str, ...]:
@@ -66,6 +78,11 @@ def labelled_sources(data: Data, test: Data) -> list[Source]:
         )
     sources = _files(train_files + test_files)
     return [replace(source, is_test=n >= len(train_files)) for n, source in enumerate(sources)]
+
+
+def captures_last(sources: Sequence[Source]) -> list[tuple[int, Source]]:
+    """With their places. A capture can be cut to match the other inputs, once those are known."""
+    return sorted(enumerate(sources), key=lambda each: each[1].is_capture)
 
 
 def _files(files: Sequence[Path]) -> list[Source]:

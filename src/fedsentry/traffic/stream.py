@@ -1,28 +1,53 @@
 """What the reader of a format is given."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
 
 from fedsentry.errors import FedsentryError
+from fedsentry.flows import Blocks, Tally
 from fedsentry.traffic.names import key_of
 
 MAX_COLUMNS = 5_000
 
 
 @dataclass
-class Stream:
-    name: str
-    path: Path
-    head: bytes  # the first bytes, which `read` still returns
-    read: Callable[[int], bytes]
+class Reading:
+    """How inputs are read, and an account of what was passed over."""
+
     text_columns: Collection[str] = ()  # keys of columns in which 007 is not 7
+    active_timeout: float = 0  # for captures
+    strict: bool = True  # a bad line is an error, and not only counted
+    tally: Tally = field(default_factory=Tally)
     notes: list[str] = field(default_factory=list)
 
+    def remarks(self) -> list[str]:
+        return self.notes + self.tally.notes()
+
+
+@dataclass
+class Stream:
+    source: Blocks
+    path: Path | None  # None for a pipe
+    head: bytes  # the first bytes, which `source` still returns
+    reading: Reading
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def file(self) -> Path:
+        if self.path is None:
+            raise FedsentryError(
+                f"{self.name} is in a format that cannot be streamed. Name its file instead."
+            )
+        return self.path
+
     def bad_line(self, line: int, reason: str) -> None:
-        raise FedsentryError(f"{self.name}, line {line}: {reason}. Mend or remove the line.")
+        self.source.bad_lines(line, reason)
 
 
 def titled(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:

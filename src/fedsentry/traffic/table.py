@@ -3,11 +3,13 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fedsentry import flows
 from fedsentry.errors import FedsentryError, listing, suggestion
 from fedsentry.settings import MAX_SITES, Settings
 from fedsentry.traffic import known
@@ -16,7 +18,9 @@ from fedsentry.traffic.labels import MAX_CLASSES, Labels, group, label_column
 from fedsentry.traffic.names import LABEL_COLUMNS, key_of, kind_of, why_not_a_feature
 from fedsentry.traffic.order import Order, marks_of, order_of
 from fedsentry.traffic.paths import stem_of
-from fedsentry.traffic.sources import Source
+from fedsentry.traffic.slices import one_timeout, timeout_for_captures, timeout_in
+from fedsentry.traffic.sources import Source, captures_last
+from fedsentry.traffic.stream import Reading
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Table:
     order: Order
     sites: Labels | None  # the values of the column that names the sites
     notes: list[str]
+    active_timeout: float | None  # as in `slices`
 
     def fingerprint(self) -> str:
         """Changes when the data does."""
@@ -51,6 +56,7 @@ class _Part:
     source: Source
     titles: dict[str, str] = field(default_factory=dict)
     label: str | None = None
+    active_timeout: float | None = None
     left_out: dict[str, str] = field(default_factory=dict)
     cells: list[Cells] = field(default_factory=list)
     texts: list[pl.DataFrame] = field(default_factory=list)  # `label` and `site`
@@ -66,11 +72,16 @@ def keyed(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def read_table(sources: Sequence[Source], settings: Settings) -> Table:
-    notes: list[str] = []
-    parts: list[_Part] = []
-    for source in sources:
-        parts.append(_read(source, settings, notes))
-        _check_alike(parts)
+    reading = Reading({key_of(settings.label), key_of(settings.site_column), *LABEL_COLUMNS})
+    rules = flows.read_rules(settings.rules) if settings.rules else None
+    read: dict[int, _Part] = {}
+    for n, source in captures_last(sources):
+        reading.active_timeout = timeout_for_captures(
+            settings.active_timeout, [part.active_timeout for part in read.values()]
+        )
+        read[n] = _read(source, settings, reading, rules)
+        _check_alike(next(iter(read.values())), read[n])
+    parts, notes = [read[n] for n in range(len(sources))], reading.remarks()
     titles = {key: title for part in reversed(parts) for key, title in part.titles.items()}
     for name in (*settings.drop, *settings.keep):
         if key_of(name) not in titles:
@@ -94,35 +105,52 @@ def read_table(sources: Sequence[Source], settings: Settings) -> Table:
     labels = group(texts["label"], MAX_CLASSES, "labels", is_ciciomt=bool(parts[0].edition))
     if known.is_trafficdata(titles):
         labels = Labels(tuple(name.lower() for name in labels.names), labels.index)
+    origins = [f"column {titles[part.label]}" if part.label else "file or folder names" for part in parts]
+    timeouts = {str(part.source): part.active_timeout for part in parts}
+    if any(each is not None for each in timeouts.values()):
+        timeouts["the setting active_timeout"] = settings.active_timeout
     return Table(
         cells=cells,
         titles=titles,
         left_out=left_out,
         labels=labels,
-        label_origin=f"column {titles[label]}" if (label := parts[0].label) else "file or folder names",
+        label_origin=f"the rules in {settings.rules}" if rules else " and ".join(dict.fromkeys(origins)),
         sources=tuple(names),
         source=np.repeat(np.array([names.index(source.name) for source in sources], np.int32), sizes),
         is_test=is_test,
         order=order_of([marks for part in parts for marks in part.marks], notes),
         sites=group(texts["site"], MAX_SITES, "sites") if settings.site_column else None,
         notes=notes + _stray_words(cells, titles),
+        active_timeout=one_timeout(timeouts),
     )
 
 
-def _read(source: Source, settings: Settings, notes: list[str]) -> _Part:
+def _read(source: Source, settings: Settings, reading: Reading, rules: flows.Rules | None) -> _Part:
     part, site, unlabelled = _Part(source), key_of(settings.site_column), 0
-    for chunk in source.chunks({key_of(settings.label), site, *LABEL_COLUMNS}, notes):
+    for chunk in source.chunks(reading):
         if chunk.is_empty():
             continue
         part.titles |= {key_of(title): title for title in chunk.columns}
         frame = keyed(chunk)
+        part.active_timeout = one_timeout(
+            {f"the start of {source}": part.active_timeout, "the rest": timeout_in(frame, str(source))}
+        )
         if not part.cells:
-            part.label = label_column(frame.columns, settings.label, str(source))
+            # A capture has no label column, and may stand beside a log that has.
+            asked = "" if source.is_capture else settings.label
+            part.label = label_column(frame.columns, asked, str(source))
             if site and site not in frame.columns and not source.is_test:
                 raise FedsentryError(
-                    f"{source} has no column {settings.site_column!r} to split by. {suggestion(site, frame.columns)}"
+                    f"{source} has no column {settings.site_column!r} to split by. "
+                    f"{suggestion(site, frame.columns)}"
                 )
-        texts = pl.DataFrame({"label": _labels(frame, part, settings), "site": _text(frame, site)})
+        labels = _labels(frame, part, rules.label(chunk) if rules else None)
+        texts = pl.DataFrame(
+            {
+                "label": labels.replace("", "benign") if "" in settings.benign else labels,
+                "site": _text(frame, site),
+            }
+        )
         if (blank := texts["label"] == "").any():
             if settings.unlabelled == "refuse":
                 row = sum(map(len, part.cells)) + int(blank.arg_true()[0]) + 1
@@ -140,7 +168,7 @@ def _read(source: Source, settings: Settings, notes: list[str]) -> _Part:
         part.texts.append(texts)
         part.marks.append(marks_of(frame))
     if unlabelled:
-        notes.append(f"{source}: {unlabelled:,} rows have no label and were left out.")
+        reading.notes.append(f"{source}: {unlabelled:,} rows have no label and were left out.")
     if not any(map(len, part.cells)):
         raise FedsentryError(
             f"{source} has no rows. Give a table with a header and at least one labelled row."
@@ -157,12 +185,17 @@ def _text(frame: pl.DataFrame, column: str) -> pl.Series:
     )
 
 
-def _labels(frame: pl.DataFrame, part: _Part, settings: Settings) -> pl.Series:
+def _labels(frame: pl.DataFrame, part: _Part, ruled: pl.Series | None) -> pl.Series:
+    written = _text(frame, part.label or "")
+    if part.label and part.active_timeout is not None:
+        # Zeek's reader takes a dash as unset, but IoT-23 gives it as the detailed label of benign flows.
+        written = written.replace("", "-") if "history" in frame.columns else written
+    if ruled is not None:
+        return ruled.fill_null(written)
     if part.label:
-        labels = _text(frame, part.label)
-        return labels.replace("", "benign") if "" in settings.benign else labels
+        return written
     name, content = part.source.file_label, part.source.content
-    if isinstance(content, pl.DataFrame):
+    if not isinstance(content, Path):
         raise FedsentryError(
             f"No label column was recognised among {listing(frame.columns)}. Name it with label=."
         )
@@ -178,19 +211,19 @@ def _left_out(columns: Sequence[str], part: _Part, settings: Settings) -> dict[s
         for key in columns
         if key not in keep and (reason := leaks.get(key) or why_not_a_feature(key))
     }
-    reasons |= {key: "asked for with --drop" for key in map(key_of, settings.drop)}
+    reasons |= dict.fromkeys(map(key_of, settings.drop), "asked for with --drop")
     reasons |= {key_of(settings.site_column): "names the sites", part.label or "": "the label"}
     return {key: reason for key, reason in reasons.items() if key in columns}
 
 
-def _check_alike(parts: list[_Part]) -> None:
-    first, last = parts[0], parts[-1]
+def _check_alike(first: _Part, last: _Part) -> None:
+    both_flows = first.active_timeout is not None and last.active_timeout is not None
     if first.edition and last.edition and first.edition != last.edition:
         raise FedsentryError(
             f"{first.source} is the {first.edition}-column edition of CICIoMT2024 and {last.source} is the "
             f"{last.edition}-column edition. Their columns mean different things: use one edition."
         )
-    if first.label != last.label and not (first.edition and last.edition):
+    if first.label != last.label and not (first.edition and last.edition) and not both_flows:
         origins = [
             f"column {part.titles[part.label]}" if part.label else "its name" for part in (first, last)
         ]
@@ -205,10 +238,11 @@ def _not_shared(parts: list[_Part]) -> dict[str, str]:
     training = [part for part in parts if not part.source.is_test]
     usable = {key for part in training for key in part.titles.keys() - part.left_out.keys()}
     absent = {key: f"not in {part.source}" for part in training for key in usable - part.titles.keys()}
-    if 2 * len(absent) > len(usable):
+    if 2 * len(absent) > len(usable) and any(part.active_timeout is None for part in training):
         key = min(absent)
         raise FedsentryError(
-            f"The files share only {len(usable) - len(absent)} of their {len(usable)} columns: {key}, for one, "
+            f"The files share only {len(usable) - len(absent)} of their {len(usable)} columns: {key}, "
+            "for one, "
             f"is {absent[key]}. Give files from one exporter."
         )
     for part in parts:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +13,10 @@ from fedsentry.algorithms.gkernel import judge
 from fedsentry.algorithms.parts import State, Update, Vector
 from fedsentry.algorithms.sparse import packed_bytes
 from fedsentry.runs.folder import Event
+from fedsentry.training.continuing import first_model
 from fedsentry.training.examples import Examples
-from fedsentry.training.holding import tally
-from fedsentry.training.kernel import kernel_for
+from fedsentry.training.finishing import Finished, finish
+from fedsentry.training.holding import score_counts, tally
 from fedsentry.training.metrics import Tally, brief_scores, full_scores, total
 from fedsentry.training.protocol import Plan, Reply, Sites, Task
 
@@ -29,12 +31,14 @@ class Coordinator:
         self.server = SERVER_RULES[self.settings.server_rule].of(self.settings)
 
     def start(self) -> State:
-        x = kernel_for(self.plan.card.model, self.plan.card.shape).first_model(self.settings.seed)
+        x = first_model(self.plan)
         return _state(x, self.server.init(x), self.client.init(x))
 
-    def models(self, state: State) -> dict[str, Vector]:
+    def finish(self, state: State, distrusted: Collection[str]) -> dict[str, Finished]:
         """The finished models, by their file's place in the run folder."""
-        return {"model": state["model"]}
+        test = score_counts(self.plan.card, state["model"], self.test, self.settings.threads)
+        trusted = {name: rows for name, rows in self.rows.items() if name not in distrusted} or self.rows
+        return {"model": finish(self.plan, self.sites, trusted, state["model"], test)}
 
     def play(self, state: State, round_: int) -> tuple[State, Event]:
         began = time.perf_counter()

@@ -1,17 +1,20 @@
 """Labelled rows that one party holds, and how it scores a model on them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedsentry.algorithms.parts import Vector
 from fedsentry.runs.model_file import Card
 from fedsentry.traffic.cells import Cells, Rows
 from fedsentry.traffic.labels import Labels
+from fedsentry.training.alarms import ScoreCounts, count_scores
 from fedsentry.training.examples import Examples
 from fedsentry.training.kernel import kernel_for
 from fedsentry.training.metrics import Tally, total
-from fedsentry.training.parallel import in_parallel
+from fedsentry.training.parallel import Result, in_parallel
 
 _ROWS_A_TASK = 8_192
 
@@ -23,9 +26,9 @@ class Holding:
     cells: Cells
     classes: Labels
     rows: Rows  # rising
-    previous: (
-        Rows | None
-    )  # for each row of the table, the one before it in its sequence and in the same holding
+    # For each row of the table, the one before it in its sequence and in the same holding.
+    previous: Rows | None
+    active_timeout: float | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -45,13 +48,34 @@ def tally(
     card: Card, model: Vector, examples: Examples, rows: Rows | None = None, threads: int = 1
 ) -> Tally | None:
     """Score `model` on `rows`, or on all."""
+    tallies = _in_parts(Tally.of, card, model, examples, rows, threads)
+    return tallies[0] if len(tallies) == 1 else total(tallies)
+
+
+def score_counts(card: Card, model: Vector, examples: Examples, threads: int = 1) -> ScoreCounts | None:
+    def count(logs: NDArray[np.float32], labels: NDArray[np.int32]) -> ScoreCounts:
+        return count_scores(card.attack_score(np.exp(logs)), ~np.take(card.is_benign, labels))
+
+    if not (card.benign and len(examples)):
+        return None
+    counts: ScoreCounts = np.sum(_in_parts(count, card, model, examples, None, threads), axis=0)
+    return counts
+
+
+def _in_parts(
+    measure: Callable[[NDArray[np.float32], NDArray[np.int32]], Result],
+    card: Card,
+    model: Vector,
+    examples: Examples,
+    rows: Rows | None,
+    threads: int,
+) -> list[Result]:
     kernel, chosen = kernel_for(card.model, card.shape), np.arange(len(examples)) if rows is None else rows
 
-    def part(start: int) -> Tally:
+    def part(start: int) -> Result:
         some = chosen[start : start + _ROWS_A_TASK]
-        return Tally.of(
+        return measure(
             kernel.log_probabilities(model, card.encoder.inputs, examples, some), examples.labels[some]
         )
 
-    tallies = in_parallel(part, range(0, len(chosen), _ROWS_A_TASK), threads)
-    return tallies[0] if len(tallies) == 1 else total(tallies)
+    return in_parallel(part, range(0, len(chosen), _ROWS_A_TASK), threads)

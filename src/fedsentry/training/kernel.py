@@ -6,6 +6,7 @@ model compiles once, whatever the sizes of the sites, and what pads the buffer i
 
 import math
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -44,6 +45,7 @@ class Work:
     shift: NDArray[np.float32]  # added to each class's logit in the loss
     lr: float
     seed: int
+    until: float = math.inf  # on the monotonic clock
 
 
 class Kernel:
@@ -79,8 +81,10 @@ class Kernel:
         rule: ClientRule,
         optimizer: str,
         drift: Vector | None,
-    ) -> Vector:
-        """The model after `work`, starting from x with a fresh optimiser."""
+    ) -> tuple[Vector, int]:
+        """The model after `work`, starting from x with a fresh optimiser, and the steps there was time
+        for.
+        """
         steps_of, state = self._trainer(rule, optimizer)
         buffer = self._buffer(work.rows.shape[1], examples)
         labels, weights = np.zeros(buffer.shape[:2], np.int32), np.zeros(buffer.shape[:2], np.float32)
@@ -97,7 +101,9 @@ class Kernel:
                 w, state, x, drift, inputs, (buffer, labels, weights, work.shift), counters, work.lr
             )
             w = np.asarray(result)  # waits, so that the buffer is free again
-        return w
+            if time.monotonic() > work.until:
+                break
+        return w, start + len(rows)
 
     def _log_probabilities(self, x: Array, inputs: Inputs | None, buffer: Array, blocks: Array) -> Array:
         params = self.layout.part(x)
@@ -187,7 +193,8 @@ class Kernel:
             found = jax.eval_shape(self.network.apply, weights, rows, None).shape
             if found != (3, self.shape.classes):
                 raise FedsentryError(
-                    f"For 3 rows, apply of the model {model} must give 3 × {self.shape.classes} logits, not {found}."
+                    f"For 3 rows, apply of the model {model} must give 3 × {self.shape.classes} "
+                    f"logits, not {found}."
                 )
         return weights
 

@@ -1,4 +1,7 @@
-"""Scores from confusion matrices, which is all that a site need send. They follow scikit-learn's definitions."""
+"""Scores from confusion matrices, which is all that a site need send.
+
+They follow scikit-learn's definitions.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -55,7 +58,9 @@ def full_scores(tally: Tally | None, card: Card) -> Scores | None:
 
 
 def brief_scores(tallies: Sequence[Tally], card: Card) -> list[Scores]:
-    """For events, which hold many: `cells` lists the confusion matrix's [true, predicted, count] above zero."""
+    """For events, which hold many: `cells` lists the confusion matrix's [true, predicted, count] above
+    zero.
+    """
     scores = _overall(tallies, card) if tallies else []
     for each, tally in zip(scores, tallies, strict=True):
         true, predicted = tally.confusion.nonzero()

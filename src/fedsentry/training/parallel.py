@@ -1,4 +1,7 @@
-"""Work spread over threads. JAX and NumPy release the GIL, and the models are too small to split an operation."""
+"""Work spread over threads.
+
+JAX and NumPy release the GIL, and the models are too small to split an operation.
+"""
 
 import os
 from collections.abc import Callable, Sequence

@@ -1,13 +1,18 @@
 """From the sites' summaries to the plan of a run."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 
+import numpy as np
 
+from fedsentry.errors import FedsentryError
 from fedsentry.features.fitting import fit_encoder
 from fedsentry.features.summary import Summary
 from fedsentry.runs.model_file import Card
 from fedsentry.settings import Settings
+from fedsentry.traffic.labels import Labels, in_order
+from fedsentry.traffic.slices import one_timeout
+from fedsentry.training.continuing import continued_card
 from fedsentry.training.protocol import Plan
 
 # Where the epochs are left open, a round passes over about this many rows in all.
@@ -16,21 +21,38 @@ MOST_EPOCHS = 10
 
 
 def make_plan(
-    summaries: Sequence[Summary], classes: Sequence[str], benign: Sequence[str], settings: Settings
+    summaries: Mapping[str, Summary], settings: Settings, test: Labels | None = None
 ) -> tuple[Plan, dict[str, str]]:
-    """The plan, and why each column that it does not use was left out."""
-    encoder, left_out = fit_encoder(summaries, settings)
-    card = Card(
-        model=settings.model,
-        hidden=settings.hidden,
-        window=settings.window,
-        classes=tuple(classes),
-        benign=tuple(benign),
-        encoder=encoder,
-    )
+    """The plan, and why each column that it does not use was left out.
+
+    `test` may add classes that no site has.
+    """
     counts: Counter[str] = Counter()
-    for summary in summaries:
+    for summary in summaries.values():
         counts.update(summary.classes)
-    shares = tuple(max(counts[name], 1) / counts.total() for name in classes)
+    classes = {*counts, *(test.names if test else ())}
+    benign = {name for each in (*summaries.values(), test) if each for name in each.benign} & classes
+    timeout = one_timeout({site: summary.active_timeout for site, summary in summaries.items()})
+    if settings.start_from:
+        card, left_out = continued_card(settings, list(summaries.values()), classes, benign, timeout)
+    else:
+        encoder, left_out = fit_encoder(list(summaries.values()), settings)
+        card = Card(
+            **settings.model_dump(include={"model", "hidden", "window", "task"}),
+            classes=in_order(classes),
+            benign=in_order(benign),
+            encoder=encoder,
+            active_timeout=timeout,
+        )
+    if len(card.classes) < 2:
+        raise FedsentryError(
+            "The sites have only one class between them. Add rows of another, or check --label."
+        )
     epochs = settings.epochs or min(max(1, round(ROWS_A_ROUND / counts.total())), MOST_EPOCHS)
+    shares = tuple(_roughly(counts[name] / counts.total()) for name in card.classes)
     return Plan(settings.model_copy(update={"epochs": epochs}), card, shares), left_out
+
+
+def _roughly(share: float) -> float:
+    """To half an octave. Every site is told, and from exact shares one could work out the others' counts."""
+    return float(2 ** (np.round(2 * np.log2(share)) / 2)) if share else 0.0

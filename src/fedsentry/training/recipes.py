@@ -8,6 +8,7 @@ from fedsentry.algorithms.optimizers import optimizer_named
 from fedsentry.errors import FedsentryError, suggestion
 from fedsentry.models import factory_named
 from fedsentry.settings import Settings
+from fedsentry.training.continuing import inherited
 
 RECIPES: dict[str, dict[str, object]] = {
     "tuned": {},  # the defaults of `Settings`
@@ -38,6 +39,8 @@ def resolve(given: Mapping[str, Any], config: Mapping[str, Any] | None = None) -
         )
     implied, stored = _implied(Settings.checked(config)), Settings.checked(config).model_dump()
     chosen = {name: stored[name] for name in config if stored[name] != implied[name]} | dict(given)
+    if chosen.get("start_from"):
+        chosen |= inherited(chosen)
     settings = Settings.checked(_implied(Settings.checked(chosen)) | chosen)
     _check_names(settings)
     _check_pairings(settings)

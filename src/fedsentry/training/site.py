@@ -1,6 +1,7 @@
 """One site: it summarises its rows, trains on them and scores models. The rows never leave it."""
 
 import math
+import time
 import zlib
 
 import numpy as np
@@ -8,15 +9,20 @@ import numpy as np
 from fedsentry.algorithms import CLIENT_RULES
 from fedsentry.algorithms.parts import Update, Vector
 from fedsentry.algorithms.sparse import hold_back
+from fedsentry.features.grid import LEAST_ROWS
 from fedsentry.features.summary import Summary, describe
 from fedsentry.runs.site_state import SiteState
-from fedsentry.training.holding import Holding, tally
+from fedsentry.traffic.cells import Rows
+from fedsentry.training.attribution import attributions, mean_inputs
+from fedsentry.training.holding import Holding, score_counts, tally
 from fedsentry.training.kernel import Work, kernel_for
-from fedsentry.training.protocol import Evaluation, Plan, Reply, Task
+from fedsentry.training.protocol import Evaluation, Plan, Reply, Review, Task
 
 LOSS_ROWS = 512
 # A class that a site lacks counts as this much of its usual share.
 _UNSEEN = 0.01
+_LEFT_OUT = -30.0
+_MEAN_ROWS, _EXPLAINED_ROWS = 64, 32
 
 
 class Site:
@@ -33,18 +39,23 @@ class Site:
         train, labels = self.holdings[0], self.holdings[0].labels
         benign = np.isin(labels.names, labels.benign)[labels.index]
         counts = {name: count for name, count in labels.counts().items() if count}
-        return Summary(counts, describe(train.cells.take(train.rows), benign, encoding))
+        columns = describe(train.cells.take(train.rows), benign, encoding)
+        return Summary(counts, columns, labels.benign, train.active_timeout)
 
     def prepare(self, plan: Plan) -> None:
         self.plan, self.rule = plan, CLIENT_RULES[plan.settings.client_rule].of(plan.settings)
         self.training, self.validation, self.test = (each.examples(plan.card) for each in self.holdings)
-        weights = np.power(plan.class_shares, -plan.settings.class_weight_power)
-        self.class_weights = (weights / np.average(weights, weights=plan.class_shares)).astype(np.float32)
+        shares, known = np.array(plan.class_shares), np.array(plan.class_shares) > 0
+        weights = np.where(known, shares, 1) ** -plan.settings.class_weight_power
+        self.class_weights = (weights / np.average(weights, weights=shares)).astype(np.float32)
         # The loss expects this site's own mix of classes, so that local work need not learn it.
-        mix = np.bincount(self.training.labels, minlength=len(plan.card.classes)) / self.rows
-        self.shift = (plan.settings.prior_shift * np.log(mix / plan.class_shares + _UNSEEN)).astype(
-            np.float32
-        )
+        shift = plan.settings.prior_shift * np.log(self._mix() / np.where(known, shares, 1) + _UNSEEN)
+        # A class that no site has stays out of the loss, so that a model which knew it is not taught to
+        # drop it.
+        self.shift = np.where(known, shift, _LEFT_OUT).astype(np.float32)
+
+    def _mix(self) -> Vector:
+        return np.bincount(self.training.labels, minlength=len(self.plan.card.classes)) / self.rows
 
     def train(self, task: Task) -> Reply | None:
         settings, card, x = self.plan.settings, self.plan.card, task.model
@@ -57,8 +68,10 @@ class Site:
 
         own = self.state.before(task.round) if self.rule.sends_control or settings.sparsity else {}
         drift = self.rule.drift(task.shared, own)
-        w = kernel.train(x, card.encoder.inputs, self.training, work, self.rule, settings.optimizer, drift)
-        steps = 1 if self.rule.full_batch else len(work.rows)
+        w, done = kernel.train(
+            x, card.encoder.inputs, self.training, work, self.rule, settings.optimizer, drift
+        )
+        steps, partial = 1 if self.rule.full_batch else done, partial or done < len(work.rows)
         delta: Vector = w - x
         control, kept = self.rule.finish(delta, task.lr * steps, task.shared, own)
         if settings.sparsity:
@@ -75,6 +88,29 @@ class Site:
         return Evaluation(
             tally(self.plan.card, model, self.validation), tally(self.plan.card, model, self.test)
         )
+
+    def review(self, model: Vector) -> Review:
+        card = self.plan.card
+        benign = np.flatnonzero(np.take(card.is_benign, self.training.labels))
+        mean = (
+            mean_inputs(card, self.training, self._sample(benign, _MEAN_ROWS))
+            if len(benign) >= LEAST_ROWS
+            else None
+        )
+        return Review(score_counts(card, model, self.validation), score_counts(card, model, self.test), mean)
+
+    def explain(self, model: Vector, baseline: tuple[float, ...]) -> Vector | None:
+        if self.rows < LEAST_ROWS:
+            return None
+        card, rows = (
+            self.plan.card.model_copy(update={"baseline": baseline}),
+            self._sample(np.arange(self.rows), _EXPLAINED_ROWS),
+        )
+        effects: Vector = np.abs(attributions(card, model, self.training, rows)[1]).mean(axis=0)
+        return effects
+
+    def _sample(self, rows: Rows, most: int) -> Rows:
+        return self.rng(0).choice(rows, min(len(rows), most), replace=False)
 
     def rng(self, round_: int, purpose: int = 0) -> np.random.Generator:
         """Depends on nothing that ran before, so neither threads nor a resume can change it."""
@@ -101,5 +137,6 @@ class Site:
             self.shift,
             task.lr,
             int(rng.integers(2**31)),
+            math.inf if task.seconds is None or self.rule.full_batch else time.monotonic() + task.seconds,
         )
         return work, task.share < 1 and not self.rule.full_batch

@@ -1,4 +1,7 @@
-"""The OBSERVATION tables of the G-FedProx paper. Its ±2σ row filter lives only here: on traffic it would delete the attacks."""
+"""The OBSERVATION tables of the G-FedProx paper.
+
+Its ±2σ row filter lives only here: on traffic it would delete the attacks.
+"""
 
 from typing import Any
 
@@ -10,6 +13,7 @@ from fedsentry.errors import FedsentryError
 from fedsentry.experiments.papers.request import Figures, Reproduction, Request
 from fedsentry.traffic.formats import read_file
 from fedsentry.traffic.names import key_of
+from fedsentry.traffic.stream import Reading
 from fedsentry.traffic.table import keyed
 
 
@@ -20,7 +24,7 @@ def run(request: Request) -> Reproduction:
 def _observations(request: Request, table: dict[str, Any]) -> Figures:
     path, columns = request.find(table["file"]), table["columns"]
     try:
-        frame = keyed(pl.concat(read_file(path, (), []), how="vertical_relaxed"))
+        frame = keyed(pl.concat(read_file(path, Reading()), how="vertical_relaxed"))
         values = frame.select(map(key_of, columns)).cast(pl.Float64).drop_nulls().to_numpy()
     except pl.exceptions.PolarsError:
         raise FedsentryError(

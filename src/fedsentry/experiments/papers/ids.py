@@ -7,11 +7,12 @@ from fedsentry.errors import FedsentryError
 from fedsentry.experiments.compare import folder_name, run_grid
 from fedsentry.experiments.papers.request import Figures, Reproduction, Request, mean_and_spread
 from fedsentry.runs.folder import RunFolder
-from fedsentry.simulation.api import table_for, with_data
+from fedsentry.simulation.inputs import table_for, with_data
 from fedsentry.traffic import known
 from fedsentry.traffic.formats import read_file
 from fedsentry.traffic.names import key_of
 from fedsentry.traffic.paths import find_files
+from fedsentry.traffic.stream import Reading
 from fedsentry.training.recipes import resolve
 
 
@@ -64,12 +65,15 @@ def run(request: Request) -> Reproduction:
 
 
 def _downloads(folder: Path) -> dict[str, list[Path]]:
-    """The files of each data set, told by their columns. Of CICIoMT2024's two editions, the one with more classes."""
+    """The files of each data set, told by their columns.
+
+    Of CICIoMT2024's two editions, the one with more classes.
+    """
     groups: dict[int | str, list[Path]] = {}
     for file in find_files([str(folder)]):
         # The download's profiling captures have no attack label.
         if ".csv" in file.name.lower() and "profiling" not in str(file.relative_to(folder)).lower():
-            columns = set(map(key_of, next(read_file(file, (), [])).columns))
+            columns = set(map(key_of, next(read_file(file, Reading())).columns))
             if kind := "IoMT-TrafficData" if known.is_trafficdata(columns) else known.edition_of(columns):
                 groups.setdefault(kind, []).append(file)
     if not groups:
@@ -80,7 +84,7 @@ def _downloads(folder: Path) -> dict[str, list[Path]]:
     editions = [groups[edition] for edition in (45, 39) if edition in groups]
     if len(editions) > 1:
         editions.sort(key=lambda files: -_trained_classes(files))
-    return found | {"CICIoMT2024": files for files in editions[:1]}
+    return found | ({"CICIoMT2024": editions[0]} if editions else {})
 
 
 def _trained_classes(files: list[Path]) -> int:

@@ -5,7 +5,7 @@ from itertools import product
 from fedsentry.experiments.compare import run_grid
 from fedsentry.experiments.papers.request import Figures, Reproduction, Request, mean_and_spread
 from fedsentry.runs.folder import RunFolder
-from fedsentry.simulation.api import table_for, with_data
+from fedsentry.simulation.inputs import table_for, with_data
 from fedsentry.training.recipes import resolve
 
 

@@ -9,7 +9,7 @@ from fedsentry.experiments.compare import run_grid
 from fedsentry.experiments.papers.request import Figures, Reproduction, Request, mean_and_spread
 from fedsentry.runs.folder import RunFolder
 from fedsentry.settings import Settings
-from fedsentry.simulation.api import table_for
+from fedsentry.simulation.inputs import table_for
 from fedsentry.traffic.table import Table
 from fedsentry.training.recipes import resolve
 

@@ -1,7 +1,5 @@
 """`fedsentry.train` and `fedsentry.inspect`."""
 
-import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,14 +10,13 @@ from fedsentry.runs.folder import Event, RunFolder
 from fedsentry.settings import Settings
 from fedsentry.simulation.audit import seen_in_training
 from fedsentry.simulation.federation import Federation
+from fedsentry.simulation.inputs import PathLike, resumed, table_for, with_data
 from fedsentry.simulation.simulate import simulate
 from fedsentry.traffic.labels import classes_for
-from fedsentry.traffic.sources import Data, labelled_sources, paths_in
-from fedsentry.traffic.table import Table, read_table
+from fedsentry.traffic.sources import Data
+from fedsentry.traffic.table import Table
 from fedsentry.training.loop import OnRound
 from fedsentry.training.recipes import resolve
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -60,9 +57,18 @@ def train(
     else:
         folder.check_unused()
         resolved = resolve(with_data(settings, data, test), stored)
-    return Run(
-        folder.path, simulate(table_for(resolved, data, test), resolved, folder.path, resume, on_round)
-    )
+    summary = run_on_engine(table_for(resolved, data, test), resolved, folder.path, resume, on_round)
+    return Run(folder.path, summary)
+
+
+def run_on_engine(
+    table: Table, settings: Settings, out: Path, resume: bool, on_round: OnRound | None
+) -> dict[str, Any]:
+    if settings.engine == "local":
+        return simulate(table, settings, out, resume, on_round)
+    from fedsentry.deployment.rehearsal import on_flare
+
+    return simulate(table, settings, out, resume, on_round, on_flare)
 
 
 def inspect(
@@ -84,34 +90,3 @@ def inspect(
         "duplicate_share": float(seen.mean()) if len(seen) else None,
         "warnings": caveat + description["warnings"],
     }
-
-
-def with_data(settings: Mapping[str, Any], data: Data, test: Data) -> dict[str, Any]:
-    """The settings, with paths written so that they hold from any folder."""
-    given = {"split": "file"} if isinstance(data, Mapping) else {}
-    for name, value in (("data", data), ("test", test)):
-        if value is not None:
-            given[name] = [str(Path(path).expanduser().absolute()) for path in paths_in(value)]  # type: ignore[assignment]
-    return given | dict(settings)
-
-
-def table_for(settings: Settings, data: Data, test: Data) -> Table:
-    if data is None and not settings.data:
-        raise FedsentryError("No data was given. Name files, folders or globs to read.")
-    return read_table(
-        labelled_sources(settings.data if data is None else data, settings.test if test is None else test),
-        settings,
-    )
-
-
-def resumed(folder: RunFolder, config: dict[str, Any], given: dict[str, Any]) -> Settings:
-    """The run's own settings. The data may have moved, but nothing that shapes the model may change."""
-    began = Settings.checked(folder.config())
-    settings = resolve(given, folder.config() | config)
-    for name, value in settings.model_dump(exclude={"data", "test", "threads"}).items():
-        if value != getattr(began, name) and (name, value) != ("epochs", 0) and name in given | config:
-            raise FedsentryError(
-                f"The run in {folder.path} began with {name} = {getattr(began, name)!r}, not {value!r}. "
-                "Resume it without that change, or choose another --out."
-            )
-    return began.model_copy(update=settings.model_dump(include={"data", "test", "threads"}))

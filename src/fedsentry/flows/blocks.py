@@ -1,6 +1,7 @@
 """Read a stream in large blocks without holding back what has already arrived."""
 
 import gzip
+import re
 import select
 import time
 import zlib
@@ -10,6 +11,9 @@ from fedsentry.errors import FedsentryError
 from fedsentry.flows.tally import Tally
 
 BLOCK_BYTES = 4 << 20
+HEAD_BYTES = 1 << 16
+# Binary, a JSON line, Zeek's line of fields, or a header and a row.
+_FIRST_RECORD = re.compile(rb"\0|^(\{|#fields\t).*\n|^[^#\n].*\n[^#\n].*\n", re.MULTILINE)
 _GATHER_SECONDS = 0.25
 # Long enough for the writer of a full pipe to be scheduled again.
 _REFILL_SECONDS = 0.01
@@ -21,7 +25,7 @@ class Stream(Protocol):
     def read1(self, size: int = ..., /) -> bytes: ...
 
 
-class Source:
+class Blocks:
     """One named input, and the account that is kept of it."""
 
     def __init__(self, stream: Stream, name: str, tally: Tally, strict: bool) -> None:
@@ -46,9 +50,6 @@ class Source:
             room -= len(parts[-1])
         return b"".join(parts)
 
-    def unread(self, block: bytes) -> None:
-        self._unread = block
-
     def ready(self, seconds: float) -> bool | None:
         """Wait up to `seconds` for bytes or the end. None if the stream cannot tell."""
         if self._ended or isinstance(self._stream, gzip.GzipFile):
@@ -59,6 +60,25 @@ class Source:
             return bool(select.select([self._stream], [], [], seconds)[0])  # type: ignore[type-var]
         except (OSError, TypeError, ValueError):
             return None
+
+    def head(self) -> bytes:
+        """The first bytes, which `read` still returns.
+
+        Of a stream that stalls, those up to its first record.
+        """
+        head = b""
+        while len(head) < HEAD_BYTES and (block := self.read()):
+            head += block
+            if _FIRST_RECORD.search(head[:HEAD_BYTES]) and not self.ready(_REFILL_SECONDS):
+                break
+        self._unread = head
+        return head[:HEAD_BYTES]
+
+    def bad_lines(self, first: int, reason: str, count: int = 1) -> None:
+        if self.strict:
+            raise FedsentryError(f"{self.name}, line {first}: {reason}. Mend or remove the line.")
+        self.tally.bad_lines += count
+        self.tally.first_bad_line = self.tally.first_bad_line or f"line {first} of {self.name}"
 
     def note_cut_off(self) -> None:
         if not self._cut_off:

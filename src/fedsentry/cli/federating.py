@@ -1,0 +1,1 @@
+"""`federation`, `coordinator` and `site`."""

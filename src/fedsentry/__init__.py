@@ -8,15 +8,27 @@ from fedsentry.errors import FedsentryError
 if TYPE_CHECKING:
     from fedsentry.api import Run, inspect, train
     from fedsentry.detection.detector import Detector, load
+    from fedsentry.detection.flow_file import write_flows
     from fedsentry.experiments.compare import compare
     from fedsentry.experiments.reproduce import reproduce
 
-__all__ = ["Detector", "FedsentryError", "Run", "compare", "inspect", "load", "reproduce", "train"]
+__all__ = [
+    "Detector",
+    "FedsentryError",
+    "Run",
+    "compare",
+    "inspect",
+    "load",
+    "reproduce",
+    "train",
+    "write_flows",
+]
 
 # Imported on first use: JAX takes a second to load, and `fedsentry --help` should not wait for it.
 _HOMES = {
     "Detector": "detection.detector",
     "load": "detection.detector",
+    "write_flows": "detection.flow_file",
     "compare": "experiments.compare",
     "reproduce": "experiments.reproduce",
     "Run": "api",

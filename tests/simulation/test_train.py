@@ -68,7 +68,10 @@ def test_test_and_validation_rows_never_shape_the_model(recipe, tmp_path):
         fedsentry.train(frame, tmp_path / str(n), recipe=recipe, **SMALL)
         for n, frame in enumerate((flows(), spoilt))
     ]
-    assert model_bytes(runs[0]) == model_bytes(runs[1])
+    clean, other = map(fedsentry.load, runs)
+    np.testing.assert_array_equal(clean.model, other.model)
+    # The alert threshold is the one thing that validation rows decide.
+    assert clean.card.model_dump(exclude={"threshold"}) == other.card.model_dump(exclude={"threshold"})
 
 
 def test_a_target_stops_the_run_on_validation_rows(tmp_path):

@@ -3,6 +3,8 @@
 import os
 import sys
 
+from typer.models import CommandInfo
+
 from fedsentry.cli import detecting, experimenting, federating, training, viewing
 from fedsentry.cli.app import app
 from fedsentry.errors import FedsentryError
@@ -10,7 +12,11 @@ from fedsentry.errors import FedsentryError
 __all__ = ["detecting", "experimenting", "federating", "main", "training", "viewing"]
 
 
+_FIRST = ("demo", "inspect", "train", "compare", "reproduce", "report", "console", "flows", "detect")
+
+
 def main() -> None:
+    app.registered_commands.sort(key=_place_in_help)
     # A class name that the terminal cannot show must not end a finished run.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
@@ -25,6 +31,11 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
             _fail(f"{error.filename or 'Cannot write the output'}: {error.strerror}.")
+
+
+def _place_in_help(command: CommandInfo) -> int:
+    name = command.name or getattr(command.callback, "__name__", "")
+    return _FIRST.index(name) if name in _FIRST else len(_FIRST)
 
 
 def _fail(message: str) -> None:

@@ -78,19 +78,37 @@ def reproduce(
 
 
 @app.command()
-def demo(seed: Annotated[int, typer.Option(min=0, help="seeds the traffic and the run")] = 0) -> None:
-    """Go the whole way on synthetic traffic. Needs no download."""
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="keep the captures and the run here")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="seeds the traffic and the run")] = 0,
+) -> None:
+    """Go the whole way on synthetic captures. Needs no download, and sends no packet."""
     from fedsentry.cli import terminal, views
-    from fedsentry.experiments.ward import ward_flows
+    from fedsentry.experiments import demo
+    from fedsentry.runs.folder import RunFolder
 
+    if out:
+        RunFolder(out).check_unused()
     terminal.say(
         "This traffic is synthetic. It shows how fedsentry works and proves nothing about detection."
     )
-    with tempfile.TemporaryDirectory() as folder, terminal.progress() as on_round:
-        run = fedsentry.train(
-            ward_flows(20_000, seed), Path(folder), sites=5, rounds=20, seed=seed, on_round=on_round
-        )
+    terminal.show_table(
+        "Each hospital's capture holds two attacks",
+        ("hospital", "attacks"),
+        [(name, ", ".join(each)) for name, each in demo.HOSPITALS.items()],
+        2,
+    )
+    with tempfile.TemporaryDirectory() as scratch, terminal.progress() as on_round:
+        run, alerts = demo.demo(out or Path(scratch), seed, on_round)
     views.show_summary(run.summary)
+    views.show_alerts("Alerts for a new capture, which holds all five attacks", alerts)
+    terminal.say(
+        f"The captures, the run and its report are in {out}."
+        if out
+        else "`--out DIR` keeps the captures, the run and its report."
+    )
 
 
 def _words(text: str) -> list[str]:

@@ -49,7 +49,42 @@ def show_summary(summary: dict[str, Any]) -> None:
         show_table(
             title, ("test rows", *names.values()), [(test["rows"], *(test[score] for score in names))], 0
         )
+    if line := _alerting(summary["alerting"]):
+        say(line)
+    if summary["importance"]:
+        shares = [f"{name} ({share:.0%})" for name, share in summary["importance"].items()]
+        say(f"The columns that matter most: {', '.join(shares[:5])}.")
+    if summary["stopped"]:
+        say("The run was stopped early. It goes on with --resume.")
     _show_warnings(summary)
+
+
+def show_alerts(title: str, alerts: list[dict[str, Any]]) -> None:
+    rows = []
+    for alert in alerts:
+        about = {name: values[0] for name, values in alert["alert"]["metadata"].items()}
+        source = alert["src_ip"] if about["grouped_by"] == "source" else f"many, to {alert['dest_ip']}"
+        why = f"{about['count']} more like the first" if "since" in about else about["reasons"]
+        rows.append((alert["timestamp"][11:19], about["class"], source, why, about["score"]))
+    show_table(title, ("time", "class", "source", "strongest reason", "score"), rows, 4)
+
+
+def _alerting(alerting: dict[str, Any] | None) -> str | None:
+    if not alerting:
+        return None
+    line = f"Alerts start at a score of {alerting['threshold']:.4g}"
+    budget, test = alerting["budget"], alerting["test"]
+    line += (
+        ", since no benign validation row could set it."
+        if budget is None
+        else f", for a budget of {100 * budget:g}% false alarms."
+    )
+    if test and test["recall"] is not None and test["false_alarm_rate"] is not None:
+        line += (
+            f" On the test rows that catches {test['recall']:.1%} of attacks, with "
+            f"{test['false_alarm_rate']:.1%} false alarms."
+        )
+    return line
 
 
 def _show_sites(sites: dict[str, dict[str, Any]]) -> None:

@@ -1,102 +1,97 @@
 """`fedsentry.load`: a model file that scores rows."""
 
+import importlib.util
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedsentry.detection.windows import History
-from fedsentry.errors import FedsentryError, listing
+from fedsentry.detection.alerts import Alerts, require_benign
+from fedsentry.detection.scoring import Scored, reading_for, scan
+from fedsentry.errors import FedsentryError
 from fedsentry.models import MODELS, Weights
 from fedsentry.models.layout import Layout
-from fedsentry.runs.model_file import Card, load_model
-from fedsentry.runs.storage import damaged
-from fedsentry.traffic import known
-from fedsentry.traffic.cells import Cells, Rows
-from fedsentry.traffic.sources import Data, Source, sources_of
-from fedsentry.traffic.stream import Reading
-from fedsentry.traffic.table import keyed
-from fedsentry.training.examples import Examples
+from fedsentry.runs.model_file import Card, load_model, save_model
+from fedsentry.runs.storage import damaged, replacing
+from fedsentry.settings import Settings
+from fedsentry.traffic.sources import Data, sources_of
+from fedsentry.training.alarms import EDGES, count_scores, threshold_for
 from fedsentry.training.kernel import kernel_for
-from fedsentry.training.parallel import in_parallel
-
-_ROWS_A_TASK = 8_192
-
-
-@dataclass(frozen=True)
-class Scored:
-    """A chunk of input, with what the model makes of each row."""
-
-    frame: pl.DataFrame
-    examples: Examples
-    rows: Rows  # for each row of `frame`, its place in `examples`
-    probabilities: NDArray[np.float32]
 
 
 class Detector:
     def __init__(self, card: Card, weights: Weights) -> None:
-        self.card, self.weights, self.kernel = card, weights, kernel_for(card.model, card.shape)
-        if Layout.of(weights) != self.kernel.layout:
+        self.card, self.weights, kernel = card, weights, kernel_for(card.model, card.shape)
+        if Layout.of(weights) != kernel.layout:
             raise FedsentryError(
                 f"The weights in the file do not fit the model {card.model}. Pass the one it was trained as."
             )
-        self.model = self.kernel.layout.join(weights)
+        self.model = kernel.layout.join(weights)
 
     @property
     def classes(self) -> tuple[str, ...]:
         return self.card.classes
 
     def predict(self, data: Data) -> pl.DataFrame:
-        """A row for each row of `data`: the likeliest class, and the probability that it is an attack."""
-        return pl.concat([self.verdicts(chunk.probabilities) for chunk in self._chunks(data)])
+        """A row for each row of `data`: `prediction`, `score` and `alert`."""
+        return pl.concat([chunk.verdicts() for chunk in self._chunks(data)])
 
     def predict_proba(self, data: Data) -> NDArray[np.float32]:
         """rows × `classes`"""
         return np.concatenate([chunk.probabilities for chunk in self._chunks(data)])
 
-    def verdicts(self, probabilities: NDArray[np.float32]) -> pl.DataFrame:
-        score = self.card.attack_score(probabilities) if self.card.benign else None
-        prediction = pl.Series(self.classes).gather(probabilities.argmax(axis=1))
-        return pl.DataFrame({"prediction": prediction}).with_columns(score=pl.lit(score, pl.Float32))
+    def explain(self, data: Data) -> pl.DataFrame:
+        """A row for each row of `data`, which adds up to its score: `(baseline)`, and each column's part."""
+        frames = []
+        for chunk in self._chunks(data):
+            start, parts = chunk.attributions(np.arange(len(chunk)))
+            frame = pl.from_numpy(parts, self.card.encoder.columns, orient="row")
+            frames.append(frame.insert_column(0, pl.Series("(baseline)", start)))
+        return pl.concat(frames)
 
-    def scan(self, source: Source, notes: list[str]) -> Iterator[Scored]:
-        """Score a source chunk by chunk, in bounded memory. Columns are matched by name."""
-        history, seen = History(self.card.window), False
-        for chunk in source.chunks(Reading(notes=notes)):
-            frame = keyed(chunk)
-            if not seen and frame.width:
-                self._check_columns(frame.columns, source)
-                seen = True
-            packed = self.card.encoder.pack(Cells.of(frame, self.card.encoder.columns))
-            examples, rows = history.extend(packed, frame)
-            yield Scored(frame, examples, rows, self._probabilities(examples, rows))
+    def alerts(self, data: Data, grouped: bool = True) -> Iterator[dict[str, Any]]:
+        """Alerts in the shape of Suricata's EVE."""
+        require_benign(self.card)
+        for source in sources_of(data):
+            alerts = Alerts(grouped)
+            for chunk in scan(self.card, self.model, source, reading_for(self.card)):
+                yield from alerts.add(chunk)
+            yield from alerts.flush()
+
+    def calibrated(self, benign: Data, false_alarms: float = 0.01) -> "Detector":
+        """This model, with the threshold at which `false_alarms` of the rows of `benign` raise an alert."""
+        require_benign(self.card)
+        budget = Settings.checked({"false_alarms": false_alarms}).false_alarms
+        counts = np.zeros((2, len(EDGES) + 1), np.int64)
+        for chunk in self._chunks(benign):
+            counts += count_scores(chunk.scores, np.zeros(len(chunk), np.bool_))
+        if (threshold := threshold_for(counts, budget)) is None:
+            raise FedsentryError("The benign traffic has no rows. Give at least some hundred.")
+        return Detector(
+            self.card.model_copy(update={"threshold": threshold, "false_alarms": budget}), self.weights
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        save_model(Path(path), self.card, self.weights)
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        if not importlib.util.find_spec("onnx"):
+            raise FedsentryError(
+                "Export needs the onnx extra. In the project's folder: pip install '.[onnx]'"
+            )
+        from fedsentry.detection.export import onnx_bytes
+
+        content = onnx_bytes(self.card, self.weights)
+        with replacing(Path(path)) as file:
+            file.write(content)
 
     def _chunks(self, data: Data) -> Iterator[Scored]:
-        return (chunk for source in sources_of(data) for chunk in self.scan(source, []))
-
-    def _probabilities(self, examples: Examples, rows: Rows) -> NDArray[np.float32]:
-        def part(start: int) -> NDArray[np.float32]:
-            some = rows[start : start + _ROWS_A_TASK]
-            return np.exp(self.kernel.log_probabilities(self.model, self.card.encoder.inputs, examples, some))
-
-        return np.concatenate(in_parallel(part, range(0, max(len(rows), 1), _ROWS_A_TASK), 0))
-
-    def _check_columns(self, columns: list[str], source: Source) -> None:
-        editions = known.edition_of(self.card.encoder.columns), known.edition_of(columns)
-        if lacking := [column for column in self.card.encoder.columns if column not in columns]:
-            hint = "Give input from the exporter that the model was trained on."
-            if all(editions) and editions[0] != editions[1]:
-                hint = (
-                    f"The model was trained on the {editions[0]}-column edition of CICIoMT2024, and "
-                    "this is the other."
-                )
-            raise FedsentryError(
-                f"{source} lacks {len(lacking)} of the model's columns: {listing(lacking, 50)}. {hint}"
-            )
+        for source in sources_of(data):
+            yield from scan(self.card, self.model, source, reading_for(self.card))
 
 
 def load(path: str | os.PathLike[str], model: str | None = None) -> Detector:

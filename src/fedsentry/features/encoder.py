@@ -79,12 +79,18 @@ class Encoder(BaseModel):
     def width(self) -> int:
         return len(self.numeric) if self.inputs is None else len(self.inputs.source)
 
+    @property
+    def bound(self) -> float:
+        """No packed number is larger."""
+        return _MOST_DEVIATIONS if self.encoding == "zscore" else LARGEST
+
     @cached_property
     def owners(self) -> NDArray[np.float32]:
         """inputs × columns: 1 where the input comes from the column."""
         slots = [self.columns.index(feature.column) for feature in (*self.numeric, *self.worded)]
         sources = np.arange(self.width) if self.inputs is None else np.asarray(self.inputs.source)
-        return np.eye(len(self.columns), dtype=np.float32)[np.array(slots)[sources]]
+        owners: NDArray[np.float32] = np.eye(len(self.columns), dtype=np.float32)[np.array(slots)[sources]]
+        return owners
 
     def pack(self, cells: Cells) -> NDArray[np.float32]:
         packed = np.empty((len(cells), len(self.numeric) + len(self.worded)), np.float32)
@@ -96,9 +102,8 @@ class Encoder(BaseModel):
             np.fmax(np.clip(given, -LARGEST, LARGEST), ABSENT, out=numbers)
         elif self.numeric:
             mean, deviation = np.array([each.moments for each in self.numeric], np.float32).T
-            most = _MOST_DEVIATIONS if self.encoding == "zscore" else LARGEST
             with np.errstate(over="ignore"):
-                np.clip((given - mean) / deviation, -most, most, out=numbers)
+                np.clip((given - mean) / deviation, -self.bound, self.bound, out=numbers)
             numbers[~np.isfinite(given)] = 0
         for slot, feature in enumerate(self.worded, len(self.numeric)):
             codes = cells.words_of(feature.column).cast(pl.Enum(feature.words), strict=False).to_physical()

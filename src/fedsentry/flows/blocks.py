@@ -5,6 +5,7 @@ import re
 import select
 import time
 import zlib
+from threading import Event
 from typing import Protocol
 
 from fedsentry.errors import FedsentryError
@@ -28,11 +29,16 @@ class Stream(Protocol):
 class Blocks:
     """One named input, and the account that is kept of it."""
 
-    def __init__(self, stream: Stream, name: str, tally: Tally, strict: bool) -> None:
+    def __init__(
+        self, stream: Stream, name: str, tally: Tally, strict: bool, stop: Event | None = None
+    ) -> None:
+        """Once `stop` is set, the input ends as if the stream had."""
         self.name = name
         self.tally = tally
         self.strict = strict
         self._stream = stream
+        self._stop = stop
+        self._started = False
         self._unread = b""
         self._ended = False
         self._cut_off = False
@@ -52,7 +58,7 @@ class Blocks:
 
     def ready(self, seconds: float) -> bool | None:
         """Wait up to `seconds` for bytes or the end. None if the stream cannot tell."""
-        if self._ended or isinstance(self._stream, gzip.GzipFile):
+        if self._has_ended() or isinstance(self._stream, gzip.GzipFile):
             return True
         if hasattr(self._stream, "ready"):
             return bool(self._stream.ready(seconds))
@@ -85,9 +91,16 @@ class Blocks:
             self.tally.cut_off.append(self.name)
         self._cut_off = True
 
+    def _has_ended(self) -> bool:
+        return self._ended or bool(self._stop and self._stop.is_set())
+
     def _read1(self, size: int) -> bytes:
-        if self._ended:
+        # Before the first read, bytes may wait in a buffer that `ready` cannot see.
+        while self._stop and self._started and self.ready(_GATHER_SECONDS) is False:
+            pass
+        if self._has_ended():
             return b""
+        self._started = True
         try:
             data = self._stream.read1(size)
         except EOFError:

@@ -22,6 +22,8 @@ def with_community_id(flows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _community_id(proto: str, orig_h: str, orig_p: int, resp_h: str, resp_p: int) -> str | None:
+    if not (orig_h and resp_h):
+        return None
     one, other = (pack(orig_h), orig_p), (pack(resp_h), resp_p)
     number = {"tcp": TCP, "udp": UDP, "icmp": ICMP6 if len(one[0]) == 16 else ICMP}.get(proto)
     if number is None or not all(

@@ -28,7 +28,7 @@ def read_stream(
     data: flows.Stream, name: str, reading: Reading, path: Path | None = None
 ) -> Iterator[pl.DataFrame]:
     with _explained(name):
-        source = flows.Blocks(_unzipped(data), name, reading.tally, reading.strict)
+        source = flows.Blocks(_unzipped(data), name, reading.tally, reading.strict, reading.stop)
         head = source.head()
         if flows.recognise(head):
             yield from flows.flows_in(source, reading.active_timeout)

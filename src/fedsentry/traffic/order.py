@@ -22,11 +22,15 @@ class Order:
     connections: Rows | None
 
 
+def columns_by_kind(frame: pl.DataFrame) -> dict[str | None, str]:
+    return {kind_of(column): column for column in sorted(frame.columns, key=_preference, reverse=True)}
+
+
 def marks_of(frame: pl.DataFrame) -> pl.DataFrame:
     """What a chunk has of `time` (as written), `host` and `connection` (hashes, to compare and not to
     store).
     """
-    first = {kind_of(column): column for column in sorted(frame.columns, key=_preference, reverse=True)}
+    first = columns_by_kind(frame)
     marks = []
     if "time" in first:
         marks.append(frame[first["time"]].alias("time"))
@@ -55,7 +59,14 @@ def order_of(chunks: list[pl.DataFrame], notes: list[str]) -> Order:
         return pl.concat([chunk.select(mark) for chunk in chunks], how="vertical_relaxed")[mark]
 
     written, hosts, names = joined("time"), joined("host"), joined("connection")
-    times = None if written is None else _seconds(written, notes)
+    times = None if written is None else seconds_of(written)
+    if (
+        times is None
+        and written is not None
+        and len(odd := as_text(written).str.extract(r"(.*\w.*)").drop_nulls())
+    ):
+        notes.append(f"Times such as {odd[0]!r} could not be read, so row order stands in for time.")
+        times = np.arange(len(written), dtype=np.float64) / 1000
     return Order(
         times,
         None if hosts is None else hosts.to_numpy(),
@@ -67,7 +78,8 @@ def _preference(column: str) -> tuple[bool, bool, str]:
     return column not in ("uid", "ts"), column in ("tunnel_parents", "community_id"), column
 
 
-def _seconds(written: pl.Series, notes: list[str]) -> NDArray[np.float64] | None:
+def seconds_of(written: pl.Series) -> NDArray[np.float64] | None:
+    """Seconds since 1970, or None if these are no times that can be read."""
     if not written.dtype.is_numeric():
         written = as_text(written).str.strip_chars()
         written = written.set(written.is_in(["", "-"]), None)
@@ -80,10 +92,7 @@ def _seconds(written: pl.Series, notes: list[str]) -> NDArray[np.float64] | None
             )
             # Epoch times also come in milli-, micro- and nanoseconds.
             return times / float(1000 ** np.searchsorted([1e11, 1e14, 1e17], np.median(times)))
-    notes.append(
-        f"Times such as {written.drop_nulls()[0]!r} could not be read, so row order stands in for time."
-    )
-    return np.arange(len(written), dtype=np.float64) / 1000
+    return None
 
 
 def _readings(written: pl.Series) -> Iterable[pl.Series]:

@@ -1,5 +1,6 @@
 """Whatever a user passes as data, as named sources of frames."""
 
+import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +16,8 @@ from fedsentry.traffic.formats import kind_of_flows, read_file, read_stream
 from fedsentry.traffic.paths import find_files, stem_of
 from fedsentry.traffic.stream import Reading, flattened
 
-# Paths; a Polars or pandas frame; an array x or a pair (x, y); or a mapping from site name to any of these.
+# Paths; a binary stream; a Polars or pandas frame; an array x or a pair (x, y); or a mapping from site name
+# to any of these.
 Data = Any
 
 _ROWS_A_CHUNK = 1 << 18
@@ -57,6 +59,8 @@ def paths_in(data: Data) -> tuple[str, ...]:
 def sources_of(data: Data) -> list[Source]:
     if paths := paths_in(data):
         return _files(find_files(paths))
+    if isinstance(data, io.BufferedIOBase):
+        return [Source(str(getattr(data, "name", "the stream")), data)]
     if isinstance(data, Mapping):
         return [replace(source, name=str(site)) for site, each in data.items() for source in sources_of(each)]
     return [Source("the data", _frame(data))]

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Event
 
 import polars as pl
 
@@ -22,6 +23,7 @@ class Reading:
     strict: bool = True  # a bad line is an error, and not only counted
     tally: Tally = field(default_factory=Tally)
     notes: list[str] = field(default_factory=list)
+    stop: Event | None = None  # ends the inputs early
 
     def remarks(self) -> list[str]:
         return self.notes + self.tally.notes()

@@ -48,7 +48,7 @@ def tally(
     card: Card, model: Vector, examples: Examples, rows: Rows | None = None, threads: int = 1
 ) -> Tally | None:
     """Score `model` on `rows`, or on all."""
-    tallies = _in_parts(Tally.of, card, model, examples, rows, threads)
+    tallies = in_parts(Tally.of, card, model, examples, rows, threads)
     return tallies[0] if len(tallies) == 1 else total(tallies)
 
 
@@ -58,11 +58,11 @@ def score_counts(card: Card, model: Vector, examples: Examples, threads: int = 1
 
     if not (card.benign and len(examples)):
         return None
-    counts: ScoreCounts = np.sum(_in_parts(count, card, model, examples, None, threads), axis=0)
+    counts: ScoreCounts = np.sum(in_parts(count, card, model, examples, None, threads), axis=0)
     return counts
 
 
-def _in_parts(
+def in_parts(
     measure: Callable[[NDArray[np.float32], NDArray[np.int32]], Result],
     card: Card,
     model: Vector,

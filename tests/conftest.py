@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from samples import flows
 
 import fedsentry
+from fedsentry.flows.synthetic import write_ward
 
 settings.register_profile(
     "seeded",
@@ -42,3 +43,21 @@ def table_file(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(table_file, tmp_path_factory):
     return fedsentry.train(table_file, tmp_path_factory.mktemp("trained"), sites=5, rounds=6, epochs=2)
+
+
+@pytest.fixture(scope="session")
+def wards(tmp_path_factory):
+    """A folder of synthetic captures: `train/`, `unseen.pcap`, `quiet.pcap` and `rules.toml`."""
+    folder = tmp_path_factory.mktemp("wards")
+    (folder / "train").mkdir()
+    for seed, attack in enumerate(["port_scan", "syn_flood"]):
+        write_ward(folder / "train" / f"{seed}.pcap", seed=seed, attacks=[attack], minutes=4)
+    write_ward(folder / "quiet.pcap", seed=8, minutes=3)
+    rules = write_ward(folder / "unseen.pcap", seed=9, attacks=["port_scan", "syn_flood"], minutes=3)
+    (folder / "rules.toml").write_text(rules)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def ward_run(wards):
+    return fedsentry.train(wards / "train", wards / "run", rules=wards / "rules.toml", split="file", rounds=6)

@@ -49,6 +49,9 @@ class Settings(BaseModel):
     window: int = Field(1, ge=1, le=256, description="consecutive rows that make one example")
     encoding: Literal["bins", "zscore", "raw"] = Field("bins", description="how numbers enter the model")
     bins: int = Field(16, ge=1, le=256, description="most quantile bins a column")
+    peaks: int = Field(
+        8, ge=0, le=32, description="most exact values a column that get an input of their own"
+    )
     start_from: str = Field("", description="a model file or run folder to go on from")
     false_alarms: float = Field(0.01, ge=0, lt=1, description="share of benign rows that may raise an alert")
 

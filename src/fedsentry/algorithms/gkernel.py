@@ -19,6 +19,8 @@ LEAST_DEVIATION = 0.1
 GATE_DEVIATION = 0.15
 # With too few sites to judge by, an update may be this many times as long as the median one.
 NORM_BOUND = 2.5
+# Below this loss a site has next to nothing left to learn, and how far below tells nothing.
+SETTLED_LOSS = 0.03
 _MOST_FOR_LOSS, _LARGE_SITE = 3.0, 4.0
 
 
@@ -53,7 +55,8 @@ def judge(updates: Sequence[Update], settings: Settings) -> list[Verdict]:
 
     centre = coordinate_median(scaled)
     distances = np.array([_norm(each - centre) for each in scaled])
-    loss_z, distance_z = _deviations(losses, settings.spread), _deviations(distances, settings.spread)
+    loss_z = _deviations(np.maximum(losses, SETTLED_LOSS), settings.spread)
+    distance_z = _deviations(distances, settings.spread)
     too_far = gated & _beyond(
         math.exp(min(settings.gate_width * GATE_DEVIATION, 100)), distances, rows, losses
     )
@@ -63,6 +66,11 @@ def judge(updates: Sequence[Update], settings: Settings) -> list[Verdict]:
         rejected = "too far" if far else "flagged" if flagged and settings.gate == "flagged" else None
         verdicts.append(Verdict(kurtosis(each), loss, distance, flagged, rejected))
     return verdicts
+
+
+def settled(losses: Sequence[float]) -> bool:
+    """Whether the model fits most sites. Their updates are then near zero, and no measure for the others'."""
+    return bool(losses) and bool(np.median(losses) < SETTLED_LOSS)
 
 
 def kurtosis(vector: Vector) -> float | None:

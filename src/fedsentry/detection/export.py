@@ -87,7 +87,11 @@ def _encoded(g: _Graph, encoder: Encoder) -> str:
         if feature.column != "history":
             codes |= {_SHORT[word]: code for word, code in codes.items() if word in _SHORT}
             codes = {case(word): code for case in (str.upper, str.title, str) for word, code in codes.items()}
-        table: dict[str, Any] = {"keys_strings": list(codes), "values_floats": list(codes.values()), "default_float": -1.0}
+        table: dict[str, Any] = {
+            "keys_strings": list(codes),
+            "values_floats": list(codes.values()),
+            "default_float": -1.0,
+        }
         parts.append(g("LabelEncoder", g("Gather", "words", [n], axis=-1), domain="ai.onnx.ml", **table))
     packed = g("Concat", *parts, axis=-1)
     if (inputs := encoder.inputs) is None:

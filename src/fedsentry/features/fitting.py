@@ -71,15 +71,20 @@ def _feature(name: str, columns: list[Column], settings: Settings) -> Feature:
         return Feature(column=name, moments=(0.0, 1.0))
     words: Counter[str] = Counter()
     counts: Counter[int] = Counter()
+    peaks: Counter[float] = Counter()
     for column in columns:
         words.update(column.words)
         counts.update(column.histogram)
+        peaks.update(column.peaks)
     named = tuple(sorted(commonest(words)))
     if settings.encoding == "zscore":
         return Feature(column=name, moments=_pooled_moments(columns), words=named)
     edges, centres = _bins(counts, settings.bins) if counts else ((), ())
     gaps = bool(counts) and any(column.gaps for column in columns)
-    return Feature(column=name, edges=edges, centres=centres, gaps=gaps, words=named)
+    # A tool sends the same size again and again, and a bin would blur 54 bytes into 54.5. A port is named
+    # already.
+    exact = () if named or len(counts) < 3 else tuple(sorted(commonest(peaks, settings.peaks)))
+    return Feature(column=name, edges=edges, centres=centres, peaks=exact, gaps=gaps, words=named)
 
 
 def _pooled_moments(columns: list[Column]) -> tuple[float, float] | None:

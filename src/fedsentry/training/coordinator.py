@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedsentry.algorithms import AGGREGATIONS, CLIENT_RULES, SERVER_RULES
-from fedsentry.algorithms.gkernel import judge
+from fedsentry.algorithms.gkernel import judge, settled, z_of
 from fedsentry.algorithms.parts import State, Update, Vector
 from fedsentry.algorithms.sparse import packed_bytes
 from fedsentry.runs.folder import Event
@@ -18,7 +18,7 @@ from fedsentry.training.examples import Examples
 from fedsentry.training.finishing import Finished, finish
 from fedsentry.training.holding import score_counts, tally
 from fedsentry.training.metrics import Tally, brief_scores, full_scores, total
-from fedsentry.training.protocol import Plan, Reply, Sites, Task
+from fedsentry.training.protocol import Evaluation, Plan, Reply, Sites, Task
 
 
 class Coordinator:
@@ -47,16 +47,23 @@ class Coordinator:
         sites: dict[str, dict[str, Any]] = {
             name: {"status": "absent" if name in tasks else "resting"} for name in self.rows
         }
+        lr, evaluations = self._lr(round_), None
         with np.errstate(all="ignore"):
-            accepted = self._gate(replies, state["model"], sites)
-            stepped = self._step(state, accepted, self._lr(round_)) if accepted else None
+            sound = self._gate(replies, state["model"], sites)
+            if pardon := self._appeal(state, sound, sites, lr):
+                stepped, evaluations = pardon
+            else:
+                accepted = [update for name, update in sound.items() if sites[name]["status"] == "accepted"]
+                stepped = self._step(state, accepted, lr) if accepted else {}
         state = stepped or state
-        scores = self._evaluate(state["model"], replies, sites)
+        scores = self._scores(
+            state["model"], evaluations or self.sites.evaluate(state["model"]), replies, sites
+        )
         return state, {
             "event": "round",
             "round": round_,
             "seconds": time.perf_counter() - began,
-            "updates": len(accepted) if stepped else 0,
+            "updates": sum(site["status"] == "accepted" for site in sites.values()) if stepped else 0,
             **_bytes_up([reply.update for reply in replies.values()], self.settings.sparsity > 0),
             "bytes_down": len(tasks)
             * sum(each.nbytes for each in (state["model"], *under("shared", state).values())),
@@ -81,8 +88,10 @@ class Coordinator:
         task = Task(round_, state["model"], under("shared", state), self._lr(round_))
         return {names[n]: replace(task, share=float(share)) for n, share in zip(asked, shares, strict=True)}
 
-    def _gate(self, replies: dict[str, Reply], x: Vector, sites: dict[str, dict[str, Any]]) -> list[Update]:
-        """The accepted updates in site order. Notes in `sites` what became of each."""
+    def _gate(
+        self, replies: dict[str, Reply], x: Vector, sites: dict[str, dict[str, Any]]
+    ) -> dict[str, Update]:
+        """The well-formed updates in site order. Notes in `sites` what became of each."""
         sound = {}
         for name, rows in self.rows.items():
             if (reply := replies.get(name)) is None:
@@ -97,7 +106,31 @@ class Coordinator:
                 sites[name] = {"steps": reply.update.steps, "loss": reply.update.loss, **reply.remarks}
         for name, verdict in zip(sound, judge(list(sound.values()), self.settings), strict=True):
             sites[name] |= {"status": "rejected" if verdict.rejected else "accepted", **vars(verdict)}
-        return [update for name, update in sound.items() if sites[name]["status"] == "accepted"]
+        return sound
+
+    def _appeal(
+        self, state: State, sound: dict[str, Update], sites: dict[str, dict[str, Any]], lr: float
+    ) -> tuple[State, dict[str, Evaluation]] | None:
+        """Once the model fits most sites, any site that still learns stands out. So the step is tried with
+        every update, and stands if the model goes on fitting the validation rows of the sites in no doubt.
+        """
+        trusted = [name for name in sound if sites[name]["status"] == "accepted"]
+        if (
+            self.settings.gate != "wide"
+            or len(trusted) == len(sound)
+            or not settled([each.loss for each in sound.values()])
+        ):
+            return None
+        if not (trial := self._step(state, list(sound.values()), lr)):
+            return None
+        evaluations = self.sites.evaluate(trial["model"])
+        tallies = [evaluations[name].validation for name in trusted if name in evaluations]
+        if not settled([each.loss / each.confusion.sum() for each in tallies if each]):
+            return None
+        for site in (sites[name] for name in sound):
+            flagged = None if site["loss_z"] is None else site["loss_z"] > z_of(self.settings.significance)
+            site |= {"status": "accepted", "rejected": None, "flagged": flagged}
+        return trial, evaluations
 
     def _defect(self, update: Update, x: Vector) -> str | None:
         vectors = [update.delta, update.control] if self.client.sends_control else [update.delta]
@@ -111,15 +144,21 @@ class Coordinator:
         finite = all(np.isfinite(each).all() for each in vectors if each is not None)
         return None if finite and 0 <= update.loss < math.inf else "non-finite"
 
-    def _step(self, state: State, updates: list[Update], lr: float) -> State | None:
-        """The next state, unless finite updates added up to one that is not."""
+    def _step(self, state: State, updates: list[Update], lr: float) -> State:
+        """The next state. It is empty if finite updates added up to one that is not."""
         delta = AGGREGATIONS[self.settings.aggregation](updates, lr, self.settings)
         x, server = self.server.step(state["model"], delta, under("server", state))
         state = _state(x, server, self.client.gather(under("shared", state), updates, lr, len(self.rows)))
-        return state if all(np.isfinite(each).all() for each in state.values()) else None
+        return state if all(np.isfinite(each).all() for each in state.values()) else {}
 
-    def _evaluate(self, x: Vector, replies: dict[str, Reply], sites: dict[str, dict[str, Any]]) -> Event:
-        card, evaluations = self.plan.card, self.sites.evaluate(x)
+    def _scores(
+        self,
+        x: Vector,
+        evaluations: dict[str, Evaluation],
+        replies: dict[str, Reply],
+        sites: dict[str, dict[str, Any]],
+    ) -> Event:
+        card = self.plan.card
         found = [evaluations[name] for name in self.rows if name in evaluations]
         tallies: dict[tuple[str, str], Tally | None] = {
             (name, "own"): reply.own for name, reply in replies.items()

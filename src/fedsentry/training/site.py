@@ -21,7 +21,6 @@ from fedsentry.training.protocol import Evaluation, Plan, Reply, Review, Task
 LOSS_ROWS = 512
 # A class that a site lacks counts as this much of its usual share.
 _UNSEEN = 0.01
-_LEFT_OUT = -30.0
 _MEAN_ROWS, _EXPLAINED_ROWS = 64, 32
 
 
@@ -49,10 +48,8 @@ class Site:
         weights = np.where(known, shares, 1) ** -plan.settings.class_weight_power
         self.class_weights = (weights / np.average(weights, weights=shares)).astype(np.float32)
         # The loss expects this site's own mix of classes, so that local work need not learn it.
-        shift = plan.settings.prior_shift * np.log(self._mix() / np.where(known, shares, 1) + _UNSEEN)
-        # A class that no site has stays out of the loss, so that a model which knew it is not taught to
-        # drop it.
-        self.shift = np.where(known, shift, _LEFT_OUT).astype(np.float32)
+        excess = self._mix() / np.where(known, shares, 1)
+        self.shift = (plan.settings.prior_shift * np.log(excess + _UNSEEN)).astype(np.float32)
 
     def _mix(self) -> Vector:
         return np.bincount(self.training.labels, minlength=len(self.plan.card.classes)) / self.rows

@@ -24,3 +24,19 @@ def report(
     from fedsentry.report import write_report
 
     say(str(write_report(path, members, out)))
+
+
+@app.command()
+def console(
+    path: Annotated[Path, typer.Argument(metavar="DIR", help="a folder with runs and alert files under it")],
+    port: Annotated[int | None, typer.Option(metavar="N", help="[default: 8765, or any free one]")] = None,
+) -> None:
+    """Watch runs and alerts live, in a browser on this machine."""
+    from fedsentry.cli.terminal import note
+    from fedsentry.console.server import serve
+
+    def announce(link: str) -> None:
+        note("Open this link. Whoever has it can read and stop the runs. Ctrl-C ends the console.")
+        print(link, flush=True)
+
+    serve(path, port, announce)

@@ -1,6 +1,7 @@
 """A run's page, in the order that it is read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -49,6 +50,11 @@ def run_page(run: Run, link: Callable[[str], str] = lambda site: "") -> Page:
             settings_section(run.status.settings),
         ],
     )
+
+
+def report_page(run: Run, notes: Sequence[str] = ()) -> Page:
+    going = ["The run was still going when this report was written."] if run.status.live else []
+    return replace(run_page(run), notes=[*notes, *going])
 
 
 def settings_section(settings: dict[str, object], title: str = "Every setting, as resolved") -> Section:

@@ -1,6 +1,5 @@
 """`write_report`."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from fedsentry.errors import FedsentryError
@@ -9,7 +8,7 @@ from fedsentry.report.experiment_page import comparison_page, reproduction_page
 from fedsentry.report.members import for_members
 from fedsentry.report.rendering import standalone
 from fedsentry.report.run import read_run
-from fedsentry.report.run_page import run_page
+from fedsentry.report.run_page import report_page
 from fedsentry.runs.storage import load_json, replacing
 
 _PAPERS = ("ids", "platform", "gfedprox", "synthetic")
@@ -29,10 +28,8 @@ def write_report(path: Path, members: bool = False, out: Path | None = None) -> 
 
 def _page(path: Path, members: bool) -> Page:
     if (path / "events.jsonl").is_file() or (path / "run.json").is_file():
-        run, notes = for_members(read_run(path)) if members else (read_run(path), [])
-        if run.status.live:
-            notes.append("The run was still going when this report was written.")
-        return replace(run_page(run), notes=notes)
+        run = read_run(path)
+        return report_page(*for_members(run)) if members else report_page(run)
     if members:
         raise FedsentryError(f"{path} holds no run, and --members is for a single run. Give a run's folder.")
     if (path / "comparison.json").is_file():

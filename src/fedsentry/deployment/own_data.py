@@ -1,0 +1,49 @@
+"""A site's own rows, dealt as a simulation would deal them and named as the federation names them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedsentry.deployment.policy import RefusedError, SiteSettings
+from fedsentry.errors import listing
+from fedsentry.runs.model_file import Card
+from fedsentry.settings import Settings
+from fedsentry.simulation.inputs import table_for
+from fedsentry.simulation.splits import deal
+from fedsentry.traffic.labels import Labels, classes_for
+from fedsentry.traffic.names import key_of
+from fedsentry.training.holding import Holding
+
+Holdings = tuple[Holding, Holding, Holding]  # train, validation, test
+
+
+def read_holdings(name: str, own: SiteSettings, job: Settings) -> Holdings:
+    settings = own.for_reading(job)
+    table = table_for(settings, None, None)
+    if withheld := [column for column in job.keep if key_of(column) in table.left_out]:
+        raise RefusedError(
+            f"The job keeps {listing(withheld)}, which this site has not released with --keep."
+        )
+    classes = classes_for(table.labels, settings.task, settings.benign)
+    # All of its files make one site.
+    partition = deal(replace(table, sources=(name,), source=np.zeros_like(table.source)), classes, settings)
+    train, validation, test = (
+        Holding(table.cells, classes, rows, partition.previous, table.active_timeout)
+        for rows in partition.sites[name]
+    )
+    return train, validation, replace(test, rows=np.union1d(test.rows, partition.test))
+
+
+def conformed(holding: Holding, card: Card) -> Holding:
+    """With the card's classes, and without the rows of any other."""
+    place = {name.casefold(): n for n, name in enumerate(card.classes)}
+    index = np.array([place.get(name.casefold(), -1) for name in holding.classes.names], np.int32)
+    index, previous = index[holding.classes.index], holding.previous
+    if previous is not None:
+        previous = np.where(index[previous] < 0, np.arange(len(previous)), previous)
+    return replace(
+        holding,
+        classes=Labels(card.classes, index, card.benign),
+        rows=holding.rows[index[holding.rows] >= 0],
+        previous=previous,
+    )

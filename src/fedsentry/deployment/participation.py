@@ -1,0 +1,137 @@
+"""A site's part in one job: its answers to the coordinator's questions."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fedsentry.deployment import messages
+from fedsentry.deployment.agreement import differences
+from fedsentry.deployment.files import Record
+from fedsentry.deployment.messages import Done, Job, Prepare, Registration, Result
+from fedsentry.deployment.own_data import Holdings, conformed
+from fedsentry.deployment.policy import RefusedError, SiteSettings, accepted
+from fedsentry.errors import listing
+from fedsentry.features.summary import Summary
+from fedsentry.runs.model_file import NAME, save_model
+from fedsentry.runs.site_state import SiteState
+from fedsentry.settings import Settings
+from fedsentry.simulation.faults import FaultySite
+from fedsentry.traffic.names import key_of
+from fedsentry.training.kernel import kernel_for
+from fedsentry.training.metrics import Scores, full_scores
+from fedsentry.training.protocol import Plan, Task
+from fedsentry.training.site import Site
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Premises:
+    """What a site brings to every job."""
+
+    name: str
+    own: SiteSettings
+    folder: Path
+    holdings: Callable[[Settings], Holdings]
+    fault: str | None = None  # in a rehearsal
+
+
+class AcceptedJob(Record):
+    id: str
+    settings: dict[str, Any]
+
+
+class OwnScores(Record):
+    validation: Scores | None
+    test: Scores | None
+
+
+def site_for(premises: Premises, job: Job, settings: Settings) -> Site:
+    """Every site in a process of its own is built here."""
+    state = SiteState(premises.folder / "runs" / job.run / "state")
+    site = Site(premises.name, *premises.holdings(settings), state)
+    return FaultySite(site, premises.fault) if premises.fault else site
+
+
+class Participation:
+    def __init__(self, premises: Premises, job: Job) -> None:
+        self.job, self.own, self.settings = job, premises.own, accepted(job, premises.own)
+        self.folder = premises.folder / "runs" / job.run
+        record = self.folder / "job.json"
+        if record.exists() and AcceptedJob.load(record).id != job.id:
+            raise RefusedError(
+                f"This site holds another run called {job.run}. Submit the job under a new name."
+            )
+        self.site = site_for(premises, job, self.settings)
+        AcceptedJob(id=job.id, settings=job.settings).save(record)
+        self.registration = Registration(
+            self._summary(), sum(map(len, self.site.holdings)), self.site.rows, self.own.shares_scores
+        )
+
+    def answer(self, question: object) -> object:
+        match question:
+            case Job():
+                return self.registration
+            case Prepare():
+                self._prepare(question)
+            case Task():
+                return self.site.train(question) or Done()
+            case messages.Evaluate(model):
+                return self.site.evaluate(model)
+            case messages.Calibrate(model):
+                return self.site.review(model)
+            case messages.Explain(model, baseline):
+                effects = self.site.explain(model, baseline)
+                return Done() if effects is None else messages.Effects(effects)
+            case Result():
+                self._keep(question)
+        return Done()
+
+    def _summary(self) -> Summary:
+        summary, held = self.site.summarise(self.settings.encoding), self.site.holdings[0].classes.counts()
+        # A label on a single row is more likely a slipped cell, with anything in it, than a class.
+        named = [name for name, rows in held.items() if rows >= self.own.least_class_rows]
+        if stray := [name for name in held if name not in named]:
+            log.warning(
+                "Too few rows have the labels %s, so the coordinator is not told them.", listing(stray)
+            )
+        dropped, kept = set(map(key_of, self.settings.drop)), set(map(key_of, self.own.keep))
+        return replace(
+            summary,
+            classes={name: summary.classes.get(name, 0) for name in named},
+            benign=tuple(name for name in summary.benign if name in named),
+            columns={
+                name: replace(column, words={}) if column.looks_like and name not in kept else column
+                for name, column in summary.columns.items()
+                if name not in dropped
+            },
+        )
+
+    def _prepare(self, asked: Prepare) -> None:
+        card, settings = asked.card, self.settings
+        if (card.model, card.hidden, card.window) != (settings.model, settings.hidden, settings.window):
+            raise RefusedError("The plan's model is not the job's.")
+        if found := differences(self.registration.summary, self.site.holdings[0].cells.columns, card):
+            raise RefusedError(" ".join(["This site's data does not fit the run.", *found]))
+        if asked.unshared:
+            log.warning("Not every site has the columns %s, so none uses them.", listing(asked.unshared, 50))
+        train, validation, test = (conformed(each, card) for each in self.site.holdings)
+        self.site.holdings = train, validation, test
+        self.site.prepare(
+            Plan(settings.model_copy(update={"epochs": asked.epochs}), card, asked.class_shares)
+        )
+
+    def _keep(self, result: Result) -> None:
+        card, agreed = result.card, self.site.plan.card
+        if (card.model, card.shape, card.classes) != (agreed.model, agreed.shape, agreed.classes):
+            raise RefusedError("The finished model is not the one that was agreed on.")
+        found = self.site.evaluate(result.model)
+        save_model(self.folder / NAME, card, kernel_for(card.model, card.shape).layout.part(result.model))
+        scores = OwnScores(validation=full_scores(found.validation, card), test=full_scores(found.test, card))
+        scores.save(self.folder / "scores.json")
+        own = (
+            f" On its own test rows, weighted F1 is {scores.test['weighted_f1']:.3f}." if scores.test else ""
+        )
+        log.info("The model and this site's scores are in %s.%s", self.folder, own)

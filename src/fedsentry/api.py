@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fedsentry.errors import FedsentryError
+from fedsentry.report import write_report
 from fedsentry.runs.config import read_toml
 from fedsentry.runs.folder import Event, RunFolder
 from fedsentry.settings import Settings
@@ -58,6 +59,7 @@ def train(
         folder.check_unused()
         resolved = resolve(with_data(settings, data, test), stored)
     summary = run_on_engine(table_for(resolved, data, test), resolved, folder.path, resume, on_round)
+    write_report(folder.path)
     return Run(folder.path, summary)
 
 

@@ -49,15 +49,12 @@ class Settings(BaseModel):
     window: int = Field(1, ge=1, le=256, description="consecutive rows that make one example")
     encoding: Literal["bins", "zscore", "raw"] = Field("bins", description="how numbers enter the model")
     bins: int = Field(16, ge=1, le=256, description="most quantile bins a column")
-    peaks: int = Field(
-        8, ge=0, le=32, description="most exact values a column that get an input of their own"
-    )
     start_from: str = Field("", description="a model file or run folder to go on from")
     false_alarms: float = Field(0.01, ge=0, lt=1, description="share of benign rows that may raise an alert")
 
     # Local work
     rounds: int = Field(50, ge=1, description="rounds to run")
-    epochs: int = Field(0, ge=0, description="local epochs a round; 0 gives small tables more than one")
+    epochs: float = Field(0, ge=0, description="local epochs a round; 0 suits them to the number of rows")
     batch: int = Field(64, ge=1, le=65_536, description="rows a step")
     optimizer: str = Field("adam", description="the sites' optax optimiser, fresh each round")
     lr: float = Field(0.01, gt=0, description="local rate η_l")
@@ -98,6 +95,14 @@ class Settings(BaseModel):
     spread: Literal["mad", "std"] = Field("mad", description="median and MAD, or mean and deviation")
     gate_width: float = Field(7.0, gt=0, description="deviations of distance that the `wide` gate allows")
 
+    # Privacy
+    epsilon: float | None = Field(
+        None, ge=0.01, le=100, description="ε of differential privacy, for each row and the whole run"
+    )
+    delta: float = Field(1e-8, ge=1e-12, le=1e-4, description="δ; keep it well under 1 / a site's rows")
+    sample_rate: float = Field(0.125, ge=0.001, le=1, description="a row's chance to be in a private step")
+    clip: float = Field(1.0, gt=0, description="longest gradient that one row may add to a private step")
+
     # The run
     target: float | None = Field(None, gt=0, le=1, description="stop at this validation score")
     target_metric: Literal["weighted_f1", "macro_f1", "accuracy"] = Field(
@@ -108,6 +113,9 @@ class Settings(BaseModel):
     engine: Literal["local", "flare"] = Field("local", description="`flare` is real processes with TLS")
     deadline: float = Field(120.0, gt=0, description="seconds that a real site has to answer in")
     quorum: float = Field(0.5, gt=0, le=1, description="share of the asked real sites that a round needs")
+    batch_sites: bool | None = Field(
+        None, description="train many sites in one call; by default on a GPU only"
+    )
     threads: int = Field(0, ge=0, le=1024, description="worker threads; 0 is one a core")
 
     @field_validator("data", "test", "benign", "drop", "keep", "fault", mode="before")

@@ -8,6 +8,7 @@ from sklearn.metrics import confusion_matrix, f1_score
 
 import fedsentry
 from fedsentry import FedsentryError
+from fedsentry.runs.folder import RunFolder
 from fedsentry.simulation.splits import deal
 from fedsentry.training.recipes import resolve
 
@@ -163,3 +164,39 @@ def test_the_default_recipe_detects_real_attacks(data, tmp_path):
     test = fedsentry.train(data / "ciciomt2024/sample-39col.csv.gz", tmp_path).summary["test"]
     assert test["weighted_f1"] >= 0.81
     assert test["macro_f1"] >= 0.78
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"lr": 0.001, "stragglers": 0.5},
+        {"algorithm": "scaffold", "window": 2, "fault": "drop:1", "batch": 4, "lr": 0.02},
+    ],
+    ids=str,
+)
+def test_sites_batched_as_on_a_gpu_give_the_threaded_model(settings, tmp_path):
+    threaded, batched = (
+        fedsentry.load(
+            fedsentry.train(
+                flows(), tmp_path / str(each), sites=4, rounds=3, epochs=2, batch_sites=each, **settings
+            )
+        )
+        for each in (False, True)
+    )
+    np.testing.assert_allclose(batched.model, threaded.model, atol=1e-4)
+
+
+def test_part_of_an_epoch_takes_that_part_of_the_steps(tmp_path):
+    run = fedsentry.train(flows(8000), tmp_path, sites=1, site_split="100/0/0", rounds=1, epochs=0.25)
+    assert run.rounds()[0]["sites"]["site-1"]["steps"] == 6400 / 64 / 4
+
+
+def test_a_stopped_run_has_a_model_and_goes_on_to_the_same_end(tmp_path):
+    whole = fedsentry.train(flows(), tmp_path / "whole", sites=2, rounds=4)
+    folder = RunFolder(tmp_path / "stopped")
+    stopped = fedsentry.train(
+        flows(), folder.path, sites=2, rounds=4, on_round=lambda *_: folder.ask_to_stop()
+    )
+    assert (stopped.summary["stopped"], stopped.summary["rounds"]) == (True, 1)
+    assert model_bytes(stopped) != model_bytes(whole)
+    assert model_bytes(fedsentry.train(flows(), folder.path, resume=True)) == model_bytes(whole)

@@ -1,9 +1,10 @@
 """The G-Kernel: which sites stand out this round, and which updates the gate lets through."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ GATE_DEVIATION = 0.15
 NORM_BOUND = 2.5
 # Below this loss a site has next to nothing left to learn, and how far below tells nothing.
 SETTLED_LOSS = 0.03
+_STILL_LEARNING = 10  # times the median loss
 _MOST_FOR_LOSS, _LARGE_SITE = 3.0, 4.0
 
 
@@ -43,8 +45,10 @@ def judge(updates: Sequence[Update], settings: Settings) -> list[Verdict]:
     """A verdict on each of the round's well-formed updates."""
     if not updates:
         return []
-    rows, losses = np.array([(update.rows, update.loss) for update in updates]).T
-    scaled = [update.delta * update.rows**-0.5 for update in updates]
+    rows = np.array([update.rows for update in updates], np.float64)
+    losses = None if settings.epsilon else np.array([update.loss for update in updates], np.float64)
+    # Under privacy an update is mostly noise, which was divided by the site's rows.
+    scaled = [update.delta * update.rows ** (1.0 if settings.epsilon else -0.5) for update in updates]
     gated = settings.gate != "none"
     if len(updates) < LEAST_SITES:
         too_long = gated & _beyond(NORM_BOUND, np.array([_norm(each) for each in scaled]), rows, None)
@@ -55,22 +59,40 @@ def judge(updates: Sequence[Update], settings: Settings) -> list[Verdict]:
 
     centre = coordinate_median(scaled)
     distances = np.array([_norm(each - centre) for each in scaled])
-    loss_z = _deviations(np.maximum(losses, SETTLED_LOSS), settings.spread)
+    loss_z: Sequence[float | None] = (
+        [None] * len(rows)
+        if losses is None
+        else _deviations(np.maximum(losses, SETTLED_LOSS), settings.spread)
+    )
     distance_z = _deviations(distances, settings.spread)
     too_far = gated & _beyond(
         math.exp(min(settings.gate_width * GATE_DEVIATION, 100)), distances, rows, losses
     )
     z, verdicts = z_of(settings.significance), []
     for each, loss, distance, far in zip(scaled, loss_z, distance_z, too_far, strict=True):
-        flagged = bool(max(loss, distance) > z or far)
+        flagged = bool(max(loss or 0, distance) > z or far)
         rejected = "too far" if far else "flagged" if flagged and settings.gate == "flagged" else None
         verdicts.append(Verdict(kurtosis(each), loss, distance, flagged, rejected))
     return verdicts
 
 
-def settled(losses: Sequence[float]) -> bool:
+def settled(losses: Sequence[float | None]) -> bool:
     """Whether the model fits most sites. Their updates are then near zero, and no measure for the others'."""
-    return bool(losses) and bool(np.median(losses) < SETTLED_LOSS)
+    known = [loss for loss in losses if loss is not None]
+    return bool(known) and bool(np.median(known) < SETTLED_LOSS)
+
+
+def flags_when_settled(sites: Sequence[Mapping[str, Any]], settings: Settings) -> list[bool | None]:
+    """From each site's verdict and loss.
+
+    A distant update is no sign of a fault if the site has more to learn.
+    """
+    usual = np.median([site["loss"] for site in sites])
+    return [
+        site["flagged"]
+        and bool(site["loss_z"] > z_of(settings.significance) or site["loss"] < _STILL_LEARNING * usual)
+        for site in sites
+    ]
 
 
 def kurtosis(vector: Vector) -> float | None:

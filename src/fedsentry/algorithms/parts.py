@@ -26,7 +26,7 @@ class Update:
     delta: Vector  # Δ_k
     rows: int  # n_k
     steps: int
-    loss: float  # F_k: the shared model's loss at the site, before training
+    loss: float | None  # F_k: the shared model's loss at the site, before training. None under privacy
     control: Vector | None = None  # the change in SCAFFOLD's c_k
 
 

@@ -11,7 +11,7 @@ from fedsentry.settings import Settings
 def fair_mean(updates: Sequence[Update], lr: float, settings: Settings) -> Vector:
     """−Σ F_k^q d_k / Σ h_k, where d_k = −LΔ_k."""
     q, lipschitz = settings.q, 1 / lr
-    loss = np.array([update.loss for update in updates]) + 1e-10
+    loss = np.array([update.loss for update in updates], np.float64) + 1e-10
     squared_d = lipschitz**2 * np.array(
         [np.square(update.delta, dtype=np.float64).sum() for update in updates]
     )

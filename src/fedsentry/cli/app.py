@@ -31,6 +31,7 @@ _OPTIONS = {
         "window": "N",
         "seed": "N",
         "fault": "KIND:COUNT",
+        "epsilon": "E",
         "fraction": "SHARE",
         "target": "SCORE",
         "threads": "N",

@@ -20,6 +20,9 @@ def compare(
     algorithms: Annotated[str, typer.Option(metavar="A,B", help="[default: Kirch's six]")] = "",
     splits: Annotated[str, typer.Option(metavar="S,T", help="[default: that of --split]")] = "",
     repeats: Annotated[int, typer.Option(metavar="N", help="runs of each, on as many seeds")] = 5,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="spread the runs over a Ray cluster")
+    ] = None,
     config: Config = None,
     as_json: Json = False,
     **settings: Any,
@@ -31,7 +34,14 @@ def compare(
         settings["algorithms"] = _words(algorithms or settings["algorithm"])
     with terminal.progress() as on_round:
         found = fedsentry.compare(
-            data, out, splits=_words(splits), repeats=repeats, config=config, on_round=on_round, **settings
+            data,
+            out,
+            splits=_words(splits),
+            repeats=repeats,
+            config=config,
+            ray=ray,
+            on_round=on_round,
+            **settings,
         )
     if as_json:
         return terminal.show_json(found.table.to_dicts())

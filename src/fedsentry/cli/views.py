@@ -54,6 +54,8 @@ def show_summary(summary: dict[str, Any]) -> None:
     if summary["importance"]:
         shares = [f"{name} ({share:.0%})" for name, share in summary["importance"].items()]
         say(f"The columns that matter most: {', '.join(shares[:5])}.")
+    if privacy := summary["privacy"]:
+        say(f"Privacy: ε = {privacy['epsilon']:.3g} at δ = {privacy['delta']:g}, for {privacy['unit']}.")
     if summary["stopped"]:
         say("The run was stopped early. It goes on with --resume.")
     _show_warnings(summary)
@@ -75,7 +77,7 @@ def _alerting(alerting: dict[str, Any] | None) -> str | None:
     line = f"Alerts start at a score of {alerting['threshold']:.4g}"
     budget, test = alerting["budget"], alerting["test"]
     line += (
-        ", since no benign validation row could set it."
+        ", since no validation counts could set it. `fedsentry calibrate` does."
         if budget is None
         else f", for a budget of {100 * budget:g}% false alarms."
     )

@@ -11,7 +11,9 @@ import polars as pl
 
 from fedsentry.api import run_on_engine
 from fedsentry.errors import FedsentryError
+from fedsentry.experiments.cluster import run_on_ray
 from fedsentry.experiments.results import ranking, run_row, site_gains
+from fedsentry.report import write_report
 from fedsentry.runs import storage
 from fedsentry.runs.config import read_toml
 from fedsentry.runs.folder import Event, RunFolder
@@ -45,6 +47,7 @@ def compare(
     repeats: int = 5,
     test: Data = None,
     config: PathLike | None = None,
+    ray: str | None = None,
     on_round: OnProgress | None = None,
     **settings: Any,
 ) -> Comparison:
@@ -52,6 +55,7 @@ def compare(
 
     Every run goes to its last round. `target` only sets the validation score to which rounds and
     seconds are counted; by default that is 98% of the best that any run on the split ends with.
+    `ray` is the address of a Ray cluster to spread the runs over.
     """
     stored = read_toml(Path(config)) if config else {}
     given = with_data(settings, data, test)
@@ -80,11 +84,12 @@ def compare(
         RunFolder(path).check_unused()
     for cell in grid.values():
         table_of(cell)
-    run_grid(grid, table_of, path, on_round)
+    run_grid(grid, table_of, path, on_round, ray)
     runs = {name: run_row(RunFolder(path / name), name, cell) for name, cell in grid.items()}
     ranked, rows = ranking(runs, path, base.target, base.target_metric)
     comparison = Comparison(path, ranked, rows, site_gains(runs, path))
     _write(comparison)
+    write_report(path)
     return comparison
 
 
@@ -93,6 +98,7 @@ def run_grid(
     table_of: Callable[[Settings], Table],
     path: Path,
     on_round: OnProgress | None,
+    ray: str | None = None,
 ) -> None:
     """Finish each run in its folder under `path`.
 
@@ -101,14 +107,23 @@ def run_grid(
     for name, cell in grid.items():
         if RunFolder(path / name).started:
             resumed(RunFolder(path / name), {}, cell.model_dump())
-    for n, (name, cell) in enumerate(grid.items()):
+    left = dict(grid)
 
-        def report(event: Event, settings: Settings, n: int = n) -> None:
-            if on_round:
-                on_round(event, settings, n, len(grid))
+    def report(event: Event, settings: Settings) -> None:
+        if on_round:
+            on_round(event, settings, len(grid) - len(left), len(grid))
 
-        if run_on_engine(table_of(cell), cell, path / name, True, report)["stopped"]:
-            raise FedsentryError(f"The run in {path / name} was stopped. Give the same command to go on.")
+    def finish_here(names: list[str]) -> None:
+        for name in names:
+            if run_on_engine(table_of(grid[name]), grid[name], path / name, True, report)["stopped"]:
+                raise FedsentryError(f"The run in {path / name} was stopped. Give the same command to go on.")
+            del left[name]
+
+    finish_here([name for name in grid if not ray or (path / name).exists()])
+    if ray and left:
+        for name in run_on_ray(ray, dict(left), table_of, path):
+            report(list(RunFolder(path / name).rounds())[-1], grid[name])
+            del left[name]
 
 
 def folder_name(split: str) -> str:

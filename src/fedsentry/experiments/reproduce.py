@@ -8,6 +8,7 @@ from fedsentry.errors import FedsentryError, suggestion
 from fedsentry.experiments.compare import OnProgress
 from fedsentry.experiments.papers import gfedprox, ids, platform, synthetic
 from fedsentry.experiments.papers.request import Reproduction, Request
+from fedsentry.report import write_report
 from fedsentry.runs.config import read_toml
 from fedsentry.runs.folder import RunFolder
 from fedsentry.runs.storage import save_json
@@ -64,4 +65,5 @@ def reproduce(
     ]
     result = Reproduction(found.tables, changed + found.notes + paper["notes"])
     save_json(marker, {"format": FORMAT, **asdict(result)})
+    write_report(path)
     return result

@@ -31,7 +31,6 @@ class Feature(BaseModel):
     column: str
     edges: tuple[float, ...] = ()  # of piecewise-linear bins (Gorishniy 2022)
     centres: tuple[float, ...] = ()  # subtracted from each bin's output
-    peaks: tuple[float, ...] = ()  # an input each says that the number is exactly this
     gaps: bool = False  # one more input says that the number is missing
     moments: tuple[float, float] | None = None  # mean and deviation, for a z-score
     words: tuple[str, ...] = ()  # an input each
@@ -135,8 +134,8 @@ class Encoder(BaseModel):
                 feature.edges[:-1], feature.edges[1:], feature.centres, strict=True
             ):
                 yield slot, start, 1 / (end - start), 0, 1, centre, False
-            for value in feature.peaks + (float(ABSENT),) * feature.gaps:
-                yield slot, value, 0, 0, 0, 0, True
+            if feature.gaps:
+                yield slot, float(ABSENT), 0, 0, 0, 0, True
         for slot, feature in enumerate(self.worded, len(self.numeric)):
             for code in range(len(feature.words)):
                 yield slot, code, 0, 0, 0, 0, True

@@ -1,5 +1,6 @@
 """The coordinator's side: choose the columns and fit the encoder, from the sites' summaries alone."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,6 +12,9 @@ from fedsentry.features.grid import LARGEST, LEAST_ROWS, Histogram, value_of
 from fedsentry.features.summary import Column, Summary, commonest
 from fedsentry.settings import Settings
 from fedsentry.traffic.names import key_of
+
+# A noisy count below this many deviations is taken for none.
+_NOISE_FLOOR = 3.5
 
 
 def fit_encoder(summaries: Sequence[Summary], settings: Settings) -> tuple[Encoder, dict[str, str]]:
@@ -57,38 +61,40 @@ def _looks_like_a_leak(columns: list[Column], rows: list[int]) -> str | None:
 
 
 def _says_nothing(feature: Feature, columns: list[Column], encoding: str) -> str | None:
-    known: set[object] = {*feature.words, *(cell for column in columns for cell in column.histogram)}
-    known |= {column.moments[1] for column in columns if column.moments[0]}
-    if len(known) < 2 and not any(column.varies for column in columns):
-        return "constant" if known else "empty"
-    if encoding != "raw" and not known:
-        return f"no value occurs {LEAST_ROWS} times at any one site"
-    return None
+    if not any(column.varies for column in columns):
+        known: set[object] = {*feature.words, *(cell for column in columns for cell in column.histogram)}
+        known |= {column.moments[1] for column in columns if column.moments[0]}
+        if len(known) < 2:
+            return "constant" if known else "empty"
+    if encoding == "raw" or feature.kind:
+        return None
+    if any(column.noise for column in columns):
+        return "no value is common enough to show through the noise"
+    return f"no value occurs {LEAST_ROWS} times at any one site"
 
 
 def _feature(name: str, columns: list[Column], settings: Settings) -> Feature:
     if settings.encoding == "raw":
         return Feature(column=name, moments=(0.0, 1.0))
     words: Counter[str] = Counter()
-    counts: Counter[int] = Counter()
-    peaks: Counter[float] = Counter()
+    summed: Counter[int] = Counter()
     for column in columns:
         words.update(column.words)
-        counts.update(column.histogram)
-        peaks.update(column.peaks)
+        summed.update(column.histogram)
     named = tuple(sorted(commonest(words)))
+    least = _NOISE_FLOOR * math.hypot(*(column.noise for column in columns))
+    counts = {cell: rows for cell, rows in summed.items() if rows > least}
     if settings.encoding == "zscore":
-        return Feature(column=name, moments=_pooled_moments(columns), words=named)
+        parts = [column.moments for column in columns]
+        parts += [(rows, float(value_of(np.array(cell))), 0.0) for cell, rows in counts.items()]
+        return Feature(column=name, moments=_pooled_moments(parts), words=named)
     edges, centres = _bins(counts, settings.bins) if counts else ((), ())
     gaps = bool(counts) and any(column.gaps for column in columns)
-    # A tool sends the same size again and again, and a bin would blur 54 bytes into 54.5. A port is named
-    # already.
-    exact = () if named or len(counts) < 3 else tuple(sorted(commonest(peaks, settings.peaks)))
-    return Feature(column=name, edges=edges, centres=centres, peaks=exact, gaps=gaps, words=named)
+    return Feature(column=name, edges=edges, centres=centres, gaps=gaps, words=named)
 
 
-def _pooled_moments(columns: list[Column]) -> tuple[float, float] | None:
-    count, means, variances = np.array([column.moments for column in columns]).T
+def _pooled_moments(parts: list[tuple[int, float, float]]) -> tuple[float, float] | None:
+    count, means, variances = np.array(parts).T
     if not count.any():
         return None
     mean = np.average(means, weights=count)

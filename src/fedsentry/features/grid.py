@@ -37,3 +37,16 @@ def histogram(values: NDArray[np.float32]) -> Histogram:
         counts[int(cells[(start + end) // 2])] = end - start
         start = end
     return counts
+
+
+# Noise has to go on every cell, empty or not, so private counts use few: two an octave, from 2^-20 to 2^36.
+_LOWEST, _HIGHEST = cells_of(np.array([2.0**-20, 2.0**36], np.float32))
+_RISING = np.arange(_LOWEST, _HIGHEST, 1 << (22 - _SHIFT))
+COARSE_CELLS = np.r_[-_RISING[::-1], 0, _RISING].astype(np.int32)
+
+
+def coarse_counts(values: NDArray[np.float32]) -> NDArray[np.intp]:
+    """A count for each of `COARSE_CELLS`."""
+    cells = cells_of(values[~np.isnan(values)])
+    places = len(_RISING) + np.sign(cells) * _RISING.searchsorted(np.abs(cells), "right")
+    return np.bincount(places, minlength=len(COARSE_CELLS))

@@ -2,16 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedsentry.features.grid import LARGEST, LEAST_ROWS, Histogram, histogram
+from fedsentry.features.grid import LEAST_ROWS, Histogram, histogram
 from fedsentry.traffic.cells import Cells
 
-Value = TypeVar("Value", str, float)
 MAX_WORDS = 32
 _FEW_VALUES = 64
 _SAMPLE = 2_000
@@ -30,7 +28,7 @@ _EPOCH = (9.4e8, 2.2e9)
 class Column:
     histogram: Histogram = field(default_factory=dict)  # under the `bins` encoding
     moments: tuple[int, float, float] = (0, 0.0, 0.0)  # count, mean and variance, under `zscore`
-    peaks: dict[float, int] = field(default_factory=dict)  # the commonest exact numbers, under `bins`
+    noise: float = 0.0  # the deviation of each count in `histogram`
     words: dict[str, int] = field(default_factory=dict)
     gaps: bool = False  # `LEAST_ROWS` cells or more hold no number
     varies: bool = False
@@ -45,10 +43,11 @@ class Summary:
 
     benign: tuple[str, ...] = ()
     active_timeout: float | None = None  # as in the model's card
+    other_rows: int = 0  # of classes too rare to name under privacy
 
     @property
     def rows(self) -> int:
-        return sum(self.classes.values())
+        return sum(self.classes.values()) + self.other_rows
 
 
 def describe(cells: Cells, benign: NDArray[np.bool_], encoding: str) -> dict[str, Column]:
@@ -74,7 +73,7 @@ def describe(cells: Cells, benign: NDArray[np.bool_], encoding: str) -> dict[str
             gaps=bool(len(cells) - present[n] >= LEAST_ROWS), varies=bool(varies[n])
         )
         if moments is None:
-            column.histogram, column.peaks = histogram(numbers[n]), _peaks(numbers[n])
+            column.histogram = histogram(numbers[n])
         elif moments[n][0] >= LEAST_ROWS:
             column.moments = moments[n]
         column.looks_like = "time" if is_epoch[n] else "row number" if rises[n] else None  # type: ignore[index]
@@ -99,24 +98,23 @@ def _moments(numbers: NDArray[np.float32]) -> list[tuple[int, float, float]]:
     return list(zip(count.tolist(), mean.tolist(), variance.tolist(), strict=True))
 
 
-def _peaks(numbers: NDArray[np.float32]) -> dict[float, int]:
-    values, counts = np.unique(numbers[np.abs(numbers) < LARGEST] + 0, return_counts=True)
-    common = counts >= LEAST_ROWS
-    return commonest(dict(zip(values[common].tolist(), counts[common].tolist(), strict=True)))
-
-
 def _add_words(column: Column, words: pl.Series) -> None:
     counts = Counter(dict(words.drop_nulls().rename("word").value_counts().iter_rows()))
     column.varies |= len(counts) + words.has_nulls() > 1
     sample = words.drop_nulls().head(_SAMPLE)
-    for kind, pattern in _LOOKS.items():
-        if len(sample) >= LEAST_ROWS and 2 * int(sample.str.contains(pattern).sum()) > len(sample):
-            column.looks_like = kind
+    if len(sample) >= LEAST_ROWS:
+        column.looks_like = looks_of(sample) or column.looks_like
     column.words = commonest({word: count for word, count in counts.items() if count >= LEAST_ROWS})
 
 
-def commonest(counts: dict[Value, int], most: int = MAX_WORDS) -> dict[Value, int]:
-    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:most])
+def looks_of(words: pl.Series) -> str | None:
+    return next(
+        (kind for kind, pattern in _LOOKS.items() if 2 * words.str.contains(pattern).sum() > len(words)), None
+    )
+
+
+def commonest(words: dict[str, int]) -> dict[str, int]:
+    return dict(sorted(words.items(), key=lambda item: (-item[1], item[0]))[:MAX_WORDS])
 
 
 def _one_value(numbers: NDArray[np.float32], benign: NDArray[np.bool_]) -> list[bool]:

@@ -23,6 +23,9 @@ class Layout:
     def join(self, weights: Mapping[str, Any]) -> NDArray[np.float32]:
         return np.concatenate([np.asarray(weights[name], np.float32).ravel() for name, _ in self.shapes])
 
+    def join_traced(self, params: Mapping[str, jax.Array]) -> jax.Array:
+        return jax.numpy.concatenate([params[name].ravel() for name, _ in self.shapes])
+
     def part(self, vector: Flat) -> dict[str, Flat]:
         weights, start = {}, 0
         for name, shape in self.shapes:

@@ -15,7 +15,6 @@ from fedsentry.traffic.cells import Cells, Rows
 from fedsentry.traffic.labels import Labels
 
 _SAMPLE = 10_000
-_ROWS_A_BLOCK = 1 << 16
 ALMOST_PERFECT = 0.97
 
 
@@ -44,14 +43,7 @@ def telltale_columns(cells: Cells, classes: Labels, rows: Rows, columns: Sequenc
 
 def seen_in_training(cells: Cells, partition: Partition, columns: Sequence[str]) -> NDArray[np.bool_]:
     """For each of the server's test rows, whether a training row equals it in every column used."""
-    hashes = np.empty(len(cells), np.uint64)
-    odd = np.random.default_rng(0).integers(2**63, size=len(cells.columns), dtype=np.uint64) * 2 + 1
-    odd *= np.isin(cells.columns, columns)
-    for start in range(0, len(cells), _ROWS_A_BLOCK):
-        bits = cells.numbers[start : start + _ROWS_A_BLOCK].view(np.uint32)
-        hashes[start : start + _ROWS_A_BLOCK] = np.einsum("ij,j->i", bits, odd)
-    if words := {column: cells.words[column] for column in columns if column in cells.words}:
-        hashes += pl.DataFrame(words).hash_rows().to_numpy()
+    hashes = cells.hashes(columns)
     return pl.Series(hashes[partition.test]).is_in(pl.Series(hashes[partition.training]).implode()).to_numpy()
 
 

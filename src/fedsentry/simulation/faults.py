@@ -6,6 +6,7 @@ import numpy as np
 
 from fedsentry.errors import FedsentryError
 from fedsentry.settings import Settings
+from fedsentry.training.private_site import PrivateSite
 from fedsentry.training.protocol import Plan, Reply, Task
 from fedsentry.training.site import Site
 
@@ -16,14 +17,14 @@ _FAULTS_RNG = 1
 def faults_by_site(settings: Settings, sites: int) -> list[str | None]:
     """The first fault spoils the first sites, and each further one the sites after those."""
     asked = [(kind, int(count)) for kind, _, count in (fault.partition(":") for fault in settings.fault)]
-    if (spoilt := sum(count for _, count in asked)) > sites:
-        raise FedsentryError(f"--fault spoils {spoilt} sites, but there are only {sites}. Lower its count.")
-    return [*(kind for kind, count in asked for _ in range(count)), *[None] * (sites - spoilt)]
+    if (total := sum(count for _, count in asked)) > sites:
+        raise FedsentryError(f"--fault spoils {total} sites, but there are only {sites}. Lower its count.")
+    return [*(kind for kind, count in asked for _ in range(count)), *[None] * (sites - total)]
 
 
 class FaultySite(Site):
     def __init__(self, site: Site, fault: str) -> None:
-        super().__init__(site.name, *site.holdings, site.state)
+        vars(self).update(vars(site))
         self.fault = fault
 
     def prepare(self, plan: Plan) -> None:
@@ -43,3 +44,13 @@ class FaultySite(Site):
         if reply is None or self.fault not in _FACTORS:
             return reply
         return replace(reply, update=replace(reply.update, delta=reply.update.delta * _FACTORS[self.fault]))
+
+
+class _FaultyPrivateSite(FaultySite, PrivateSite):
+    pass
+
+
+def spoilt(site: Site, fault: str | None) -> Site:
+    if fault is None:
+        return site
+    return (_FaultyPrivateSite if isinstance(site, PrivateSite) else FaultySite)(site, fault)

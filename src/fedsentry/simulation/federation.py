@@ -9,7 +9,7 @@ from fedsentry.engines.threads import ThreadedSites
 from fedsentry.runs.site_state import SiteState
 from fedsentry.settings import Settings
 from fedsentry.simulation.audit import split_warnings, telltale_columns
-from fedsentry.simulation.faults import FaultySite, faults_by_site
+from fedsentry.simulation.faults import FaultySite, faults_by_site, spoilt
 from fedsentry.simulation.splits import Partition, deal
 from fedsentry.traffic.cells import Rows
 from fedsentry.traffic.labels import Labels
@@ -18,6 +18,7 @@ from fedsentry.training.continuing import forgetting
 from fedsentry.training.examples import Examples
 from fedsentry.training.holding import Holding
 from fedsentry.training.planning import make_plan
+from fedsentry.training.private_site import PrivateSite
 from fedsentry.training.protocol import Plan
 from fedsentry.training.site import Site
 
@@ -50,7 +51,7 @@ class Federation:
                 holding(test),
                 SiteState(folder / "sites" / str(n + 1)),
             )
-            sites.append(FaultySite(site, fault) if (fault := faults[n]) else site)
+            sites.append(spoilt(PrivateSite(site, settings, None) if settings.epsilon else site, faults[n]))
         summaries = ThreadedSites(sites, settings.threads).summarise(settings.encoding)
         plan, left_out = make_plan(summaries, settings, classes)
         return cls(table, classes, partition, sites, holding(partition.test), plan, table.left_out | left_out)
@@ -95,13 +96,13 @@ class Federation:
 
     def site_facts(self) -> dict[str, dict[str, Any]]:
         return {
-            site.name: {
-                "rows": sum(map(len, site.holdings)),
-                **dict(
-                    zip(("train_rows", "validation_rows", "test_rows"), map(len, site.holdings), strict=True)
-                ),
-                "classes": site.holdings[0].labels.counts(),
-                "fault": site.fault if isinstance(site, FaultySite) else None,
-            }
+            site.name: _counts(site) | {"fault": site.fault if isinstance(site, FaultySite) else None}
             for site in self.sites
         }
+
+
+def _counts(site: Site) -> dict[str, Any]:
+    if isinstance(site, PrivateSite):
+        return {"rows": site.rows, "train_rows": site.rows, "classes": site.summary.classes}
+    parts = dict(zip(("train_rows", "validation_rows", "test_rows"), map(len, site.holdings), strict=True))
+    return {"rows": sum(parts.values()), **parts, "classes": site.holdings[0].labels.counts()}

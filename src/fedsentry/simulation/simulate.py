@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
+from fedsentry.engines.batched import BatchedSites
 from fedsentry.engines.threads import ThreadedSites
 from fedsentry.errors import FedsentryError, listing
 from fedsentry.runs.folder import RunFolder
@@ -26,7 +28,7 @@ from fedsentry.training.protocol import Plan
 from fedsentry.training.recipes import resolve
 
 # What a run that trains each site alone does not take over from the run that it is compared with.
-_NOT_WHEN_ALONE = {"gain", "fault", "stragglers", "fraction", "sparsity", "target", "engine"}
+_NOT_WHEN_ALONE = {"gain", "fault", "stragglers", "fraction", "sparsity", "target", "engine", "epsilon"}
 _PRESET = {
     "algorithm",
     "client_rule",
@@ -48,7 +50,13 @@ def on_threads(
     federation: Federation, folder: RunFolder, on_round: OnRound | None
 ) -> tuple[Finished | None, dict[str, Any]]:
     plan = federation.plan
-    sites, test = ThreadedSites(federation.sites, plan.settings.threads), federation.test_examples
+    batched = (
+        jax.default_backend() != "cpu" if plan.settings.batch_sites is None else plan.settings.batch_sites
+    )
+    sites, test = (
+        (BatchedSites if batched else ThreadedSites)(federation.sites, plan.settings.threads),
+        federation.test_examples,
+    )
     sites.prepare(plan)
     if plan.settings.algorithm == "alone":
         return run_rounds(Alone(plan, federation.sites, test), plan, folder, on_round)

@@ -55,7 +55,14 @@ def deal(table: Table, classes: Labels, settings: Settings) -> Partition:
     else:
         names = tuple(f"site-{n + 1:0{len(str(settings.sites))}}" for n in range(settings.sites))
         site = _draw_sites(label[rows], turn[rows], settings, rng)
-    place = 3 * site + _cut(site * len(classes.names) + label[rows], turn[rows], settings.site_shares)
+    if settings.epsilon:
+        # Each row decides its part by itself. In a line, one more row would push others across the cuts.
+        part = _part_at(
+            (table.cells.hashes(table.cells.columns)[rows] >> 11) / 2.0**53, np.array(settings.site_shares)
+        )
+    else:
+        part = _cut(site * len(classes.names) + label[rows], turn[rows], settings.site_shares)
+    place = 3 * site + part
     parts = np.split(
         rows[place.argsort(kind="stable")], np.bincount(place, minlength=3 * len(names)).cumsum()
     )

@@ -16,6 +16,7 @@ from fedsentry.traffic.names import kind_of
 Rows = NDArray[np.intp]
 
 MISSING = ("", "-", "--", "?", "na", "n/a", "#n/a", "nan", "null", "none", "(empty)")
+_ROWS_A_BLOCK = 1 << 16
 _SYNONYMS = {"t": "true", "f": "false"}
 # Fixed here rather than looked up, so that every machine reads a file alike.
 _SERVICES = {
@@ -72,6 +73,18 @@ class Cells:
             numbers[end - len(part) : end] = part.numbers_of(columns)
             end -= len(part)
         return cls(tuple(columns), numbers, words)
+
+    def hashes(self, columns: Sequence[str]) -> NDArray[np.uint64]:
+        """For each row, a hash of its own cells in `columns`."""
+        hashes = np.empty(len(self), np.uint64)
+        odd = np.random.default_rng(0).integers(2**63, size=len(self.columns), dtype=np.uint64) * 2 + 1
+        odd *= np.isin(self.columns, columns)
+        for start in range(0, len(self), _ROWS_A_BLOCK):
+            bits = self.numbers[start : start + _ROWS_A_BLOCK].view(np.uint32)
+            hashes[start : start + _ROWS_A_BLOCK] = np.einsum("ij,j->i", bits, odd)
+        for column, words in self.words.items():
+            hashes += words.hash().set(words.is_null(), 0).to_numpy() * odd[self.columns.index(column)]
+        return hashes
 
     def words_of(self, column: str) -> pl.Series:
         if column in self.words:

@@ -57,6 +57,11 @@ def kind_of(key: str) -> str | None:
     return next((kind for kind, pattern in _PATTERNS.items() if pattern.fullmatch(squashed)), None)
 
 
+def is_context(key: str) -> bool:
+    """Whether the column is one of the flow table's that sum up other rows."""
+    return key.startswith("ctx_")
+
+
 def why_not_a_feature(key: str) -> str | None:
     match kind_of(key):
         case None | "destination port":

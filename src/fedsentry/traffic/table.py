@@ -15,7 +15,7 @@ from fedsentry.settings import MAX_SITES, Settings
 from fedsentry.traffic import known
 from fedsentry.traffic.cells import Cells, as_text
 from fedsentry.traffic.labels import MAX_CLASSES, Labels, group, label_column
-from fedsentry.traffic.names import LABEL_COLUMNS, key_of, kind_of, why_not_a_feature
+from fedsentry.traffic.names import LABEL_COLUMNS, is_context, key_of, kind_of, why_not_a_feature
 from fedsentry.traffic.order import Order, marks_of, order_of
 from fedsentry.traffic.paths import stem_of
 from fedsentry.traffic.slices import one_timeout, timeout_for_captures, timeout_in
@@ -211,6 +211,8 @@ def _left_out(columns: Sequence[str], part: _Part, settings: Settings) -> dict[s
         for key in columns
         if key not in keep and (reason := leaks.get(key) or why_not_a_feature(key))
     }
+    if settings.epsilon:
+        reasons |= {key: "under privacy: it sums up other rows" for key in columns if is_context(key)}
     reasons |= dict.fromkeys(map(key_of, settings.drop), "asked for with --drop")
     reasons |= {key_of(settings.site_column): "names the sites", part.label or "": "the label"}
     return {key: reason for key, reason in reasons.items() if key in columns}

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from fedsentry.algorithms import AGGREGATIONS, CLIENT_RULES, SERVER_RULES
-from fedsentry.algorithms.gkernel import judge, settled, z_of
+from fedsentry.algorithms.gkernel import flags_when_settled, judge, settled
 from fedsentry.algorithms.parts import State, Update, Vector
 from fedsentry.algorithms.sparse import packed_bytes
+from fedsentry.privacy.accounting import Terms
 from fedsentry.runs.folder import Event
 from fedsentry.training.continuing import first_model
 from fedsentry.training.examples import Examples
@@ -68,6 +69,7 @@ class Coordinator:
             "bytes_down": len(tasks)
             * sum(each.nbytes for each in (state["model"], *under("shared", state).values())),
             **scores,
+            **({"privacy": Terms.of(self.settings).spent(round_)} if self.settings.epsilon else {}),
             "sites": sites,
         }
 
@@ -127,9 +129,9 @@ class Coordinator:
         tallies = [evaluations[name].validation for name in trusted if name in evaluations]
         if not settled([each.loss / each.confusion.sum() for each in tallies if each]):
             return None
-        for site in (sites[name] for name in sound):
-            flagged = None if site["loss_z"] is None else site["loss_z"] > z_of(self.settings.significance)
-            site |= {"status": "accepted", "rejected": None, "flagged": flagged}
+        flags = flags_when_settled([sites[name] for name in sound], self.settings)
+        for name, flagged in zip(sound, flags, strict=True):
+            sites[name] |= {"status": "accepted", "rejected": None, "flagged": flagged}
         return trial, evaluations
 
     def _defect(self, update: Update, x: Vector) -> str | None:
@@ -142,7 +144,8 @@ class Coordinator:
         if update.rows < 1 or update.steps < 1:
             return "no rows"
         finite = all(np.isfinite(each).all() for each in vectors if each is not None)
-        return None if finite and 0 <= update.loss < math.inf else "non-finite"
+        has_loss = self.settings.epsilon or (update.loss is not None and 0 <= update.loss < math.inf)
+        return None if finite and has_loss else "non-finite"
 
     def _step(self, state: State, updates: list[Update], lr: float) -> State:
         """The next state. It is empty if finite updates added up to one that is not."""

@@ -7,7 +7,7 @@ model compiles once, whatever the sizes of the sites, and what pads the buffer i
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
@@ -37,15 +37,30 @@ set_up_jax()
 
 
 @dataclass(frozen=True)
-class Work:
+class Job:
     """One site's work in one round, as batches. Padding has weight 0."""
 
+    examples: Examples
     rows: Rows  # steps × batch
     weights: NDArray[np.float32]  # steps × batch: each row's part in its step's loss
     shift: NDArray[np.float32]  # added to each class's logit in the loss
+    drift: Vector | None
     lr: float
     seed: int
     until: float = math.inf  # on the monotonic clock
+
+    def load(
+        self, start: int, packed: NDArray[np.float32], labels: NDArray[np.int32], weights: NDArray[np.float32]
+    ) -> tuple[int, int, int]:
+        """Fill the arrays with the batches from step `start` on.
+
+        Returns the counters that the kernel takes.
+        """
+        rows = self.rows[start : start + len(packed)]
+        self.examples.fill(packed[: len(rows)].reshape(-1, *packed.shape[2:]), rows.ravel())
+        labels[: len(rows)] = self.examples.labels[rows]
+        weights[: len(rows)] = self.weights[start : start + len(rows)]
+        return start, len(rows), self.seed
 
 
 class Kernel:
@@ -62,7 +77,7 @@ class Kernel:
         self, x: Vector, inputs: Inputs | None, examples: Examples, rows: Rows
     ) -> NDArray[np.float32]:
         """rows × classes"""
-        buffer = self._buffer(_FORWARD_ROWS, examples)
+        buffer = self.buffer(_FORWARD_ROWS, examples)
         flat = buffer.reshape(-1, *buffer.shape[2:])
         result = np.empty((len(rows), self.shape.classes), np.float32)
         for start in range(0, len(rows), len(flat)):
@@ -73,37 +88,41 @@ class Kernel:
         return result
 
     def train(
-        self,
-        x: Vector,
-        inputs: Inputs | None,
-        examples: Examples,
-        work: Work,
-        rule: ClientRule,
-        optimizer: str,
-        drift: Vector | None,
+        self, x: Vector, inputs: Inputs | None, job: Job, rule: ClientRule, optimizer: str
     ) -> tuple[Vector, int]:
-        """The model after `work`, starting from x with a fresh optimiser, and the steps there was time
-        for.
-        """
-        steps_of, state = self._trainer(rule, optimizer)
-        buffer = self._buffer(work.rows.shape[1], examples)
-        labels, weights = np.zeros(buffer.shape[:2], np.int32), np.zeros(buffer.shape[:2], np.float32)
-        w = x
-        for start in range(0, len(work.rows), len(buffer)):
-            rows = work.rows[start : start + len(buffer)]
-            examples.fill(buffer[: len(rows)].reshape(-1, *buffer.shape[2:]), rows.ravel())
-            labels[: len(rows)], weights[: len(rows)] = (
-                examples.labels[rows],
-                work.weights[start : start + len(rows)],
-            )
-            counters = np.array([start, len(rows), work.seed], np.int32)
-            result, state = steps_of(
-                w, state, x, drift, inputs, (buffer, labels, weights, work.shift), counters, work.lr
-            )
+        """The model after `job`, starting from x with a fresh optimiser, and the steps there was time for."""
+        steps_of, state = self._trainer(rule, optimizer, 0)
+        buffer, w = self.buffer(job.rows.shape[1], job.examples), x
+        batches = buffer, np.zeros(buffer.shape[:2], np.int32), np.zeros(buffer.shape[:2], np.float32)
+        for start in range(0, len(job.rows), len(buffer)):
+            counters = np.array(job.load(start, *batches), np.int32)
+            result, state = steps_of(w, state, x, job.drift, inputs, (*batches, job.shift), counters, job.lr)
             w = np.asarray(result)  # waits, so that the buffer is free again
-            if time.monotonic() > work.until:
+            if time.monotonic() > job.until:
                 break
-        return w, start + len(rows)
+        return w, start + int(counters[1])
+
+    def train_together(
+        self, x: Vector, inputs: Inputs | None, jobs: Sequence[Job], rule: ClientRule, optimizer: str
+    ) -> list[Vector]:
+        """The same steps with the sites along one more axis, which is what fills a GPU."""
+        steps_of, state = self._trainer(rule, optimizer, len(jobs))
+        shape = (len(jobs), *self.buffer(jobs[0].rows.shape[1], jobs[0].examples).shape)
+        shifts, lrs = np.stack([job.shift for job in jobs]), np.array([job.lr for job in jobs], np.float32)
+        drifts = None if jobs[0].drift is None else np.array([job.drift for job in jobs])
+        w: Any = np.tile(x, (len(jobs), 1))
+        for start in range(0, max(len(job.rows) for job in jobs), shape[1]):
+            # Fresh arrays, so that the next ones are filled while the device works on these.
+            packed, labels, weights = (
+                np.zeros(shape, np.float32),
+                np.zeros(shape[:3], np.int32),
+                np.zeros(shape[:3], np.float32),
+            )
+            counters = np.array(
+                [job.load(start, packed[n], labels[n], weights[n]) for n, job in enumerate(jobs)], np.int32
+            )
+            w, state = steps_of(w, state, x, drifts, inputs, (packed, labels, weights, shifts), counters, lrs)
+        return list(np.asarray(w))
 
     def _log_probabilities(self, x: Array, inputs: Inputs | None, buffer: Array, blocks: Array) -> Array:
         params = self.layout.part(x)
@@ -118,16 +137,18 @@ class Kernel:
         )
         return result
 
-    def _loss(
-        self, params: Params, x: Array, labels: Array, weights: Array, shift: Array, key: Array
+    def loss(
+        self, params: Params, x: Array, labels: Array, weights: Array, shift: Array, key: Array | None
     ) -> Array:
         logs = jax.nn.log_softmax(self.network.apply(params, x, key) + shift)
         return -(logs * jax.nn.one_hot(labels, self.shape.classes) * weights[:, None]).sum()
 
     def _compile_trainer(
-        self, rule: ClientRule, optimizer: str
+        self, rule: ClientRule, optimizer: str, sites: int
     ) -> tuple[Callable[..., tuple[Array, Any]], Any]:
-        """The compiled steps, and a blank of the optimiser's state for their first call."""
+        """The compiled steps, for so many sites at once unless 0, and a blank of the optimiser's state
+        for their first call.
+        """
         make = optimizer_named(optimizer)
 
         def steps(
@@ -149,7 +170,7 @@ class Kernel:
                 key = jax.random.fold_in(jax.random.key(seed), start + n)
                 # A full batch's gradient is summed over the steps, all taken at x.
                 at = anchor if rule.full_batch else w
-                gradient = jax.grad(self._loss)(
+                gradient = jax.grad(self.loss)(
                     at, expand(packed[n], inputs), labels[n], weights[n], shift, key
                 )
                 change, state = solver.update(
@@ -161,16 +182,18 @@ class Kernel:
                 lambda fresh, kept: jnp.where(start == 0, fresh, kept), solver.init(anchor), state
             )
             w, state = jax.lax.fori_loop(0, count, step, (self.layout.part(flat), state))
-            return jnp.concatenate([w[name].ravel() for name, _ in self.layout.shapes]), state
+            return self.layout.join_traced(w), state
 
         blank = jax.eval_shape(
             make(1.0).init, {name: np.empty(shape, np.float32) for name, shape in self.layout.shapes}
         )
-        return jax.jit(steps), jax.tree.map(
-            lambda each: jax.device_put(np.zeros(each.shape, each.dtype)), blank
+        axis = (sites,) if sites else ()
+        return (
+            jax.jit(jax.vmap(steps, (0, 0, None, 0, None, 0, 0, 0)) if sites else steps),
+            jax.tree.map(lambda each: jax.device_put(np.zeros(axis + each.shape, each.dtype)), blank),
         )
 
-    def _buffer(self, batch: int, examples: Examples) -> NDArray[np.float32]:
+    def buffer(self, batch: int, examples: Examples) -> NDArray[np.float32]:
         block = (batch, self.shape.window, examples.packed.shape[1])
         shape = (min(128, max(1, _BUFFER_FLOATS // math.prod(block))), *block)
         if len(getattr(_buffers, "floats", ())) < math.prod(shape):

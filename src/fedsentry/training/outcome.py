@@ -38,6 +38,7 @@ def outcome(events: Iterable[Event], card: Card) -> dict[str, Any]:
         "benign": list(card.benign),
         "test": event["test"],
         "validation": event["validation"],
+        "privacy": event.get("privacy"),
         "sites": sites,
         "warnings": _warnings(sites, totals["idle"], event["round"]),
     }

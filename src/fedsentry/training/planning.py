@@ -15,8 +15,8 @@ from fedsentry.traffic.slices import one_timeout
 from fedsentry.training.continuing import continued_card
 from fedsentry.training.protocol import Plan
 
-# Where the epochs are left open, a round passes over about this many rows in all.
-ROWS_A_ROUND = 60_000
+# Where the epochs are left open, a round passes over between this few and this many rows in all.
+FEWEST_ROWS, MOST_ROWS = 60_000, 1_000_000
 MOST_EPOCHS = 10
 
 
@@ -44,13 +44,25 @@ def make_plan(
             encoder=encoder,
             active_timeout=timeout,
         )
+    if not counts:
+        raise FedsentryError(
+            "No class shows through the privacy noise at any site. "
+            "Raise --epsilon, or use fewer and larger sites."
+        )
     if len(card.classes) < 2:
         raise FedsentryError(
             "The sites have only one class between them. Add rows of another, or check --label."
         )
-    epochs = settings.epochs or min(max(1, round(ROWS_A_ROUND / counts.total())), MOST_EPOCHS)
+    # The noise was set before the rows were counted, so under privacy they cannot decide the epochs.
+    epochs = settings.epochs or (1.0 if settings.epsilon else _epochs_for(counts.total()))
     shares = tuple(_roughly(counts[name] / counts.total()) for name in card.classes)
     return Plan(settings.model_copy(update={"epochs": epochs}), card, shares), left_out
+
+
+def _epochs_for(rows: int) -> float:
+    if rows > MOST_ROWS:
+        return float(f"{MOST_ROWS / rows:.1g}")
+    return float(min(max(1, round(FEWEST_ROWS / rows)), MOST_EPOCHS))
 
 
 def _roughly(share: float) -> float:

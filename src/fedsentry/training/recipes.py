@@ -8,6 +8,7 @@ from fedsentry.algorithms.optimizers import optimizer_named
 from fedsentry.errors import FedsentryError, suggestion
 from fedsentry.models import factory_named
 from fedsentry.settings import Settings
+from fedsentry.traffic.names import is_context, key_of
 from fedsentry.training.continuing import inherited
 
 RECIPES: dict[str, dict[str, object]] = {
@@ -26,6 +27,13 @@ RECIPES: dict[str, dict[str, object]] = {
         "batch": 64,
         "epochs": 1,
     },
+}
+
+
+PRIVATE: dict[str, dict[str, object]] = {
+    # Validation counts are not worth their budget. Every weight takes noise, so a small model learns more.
+    "both": {"site_split": "90/0/10", "epochs": 1},
+    "tuned": {"hidden": 32, "bins": 8, "optimizer": "sgd", "lr": 1.0},
 }
 
 
@@ -57,6 +65,8 @@ def _implied(settings: Settings) -> dict[str, Any]:
         if getattr(preset, part)
     }
     values |= {**preset.both, **getattr(preset, settings.recipe)}
+    if settings.epsilon:
+        values |= PRIVATE["both"] | PRIVATE.get(settings.recipe, {})
     if settings.model == "cnn":
         values["encoding"] = "raw"
         if settings.recipe == "tuned":
@@ -82,7 +92,17 @@ def _check_pairings(s: Settings) -> None:
     client, rule = CLIENT_RULES[s.client_rule], f"client_rule {s.client_rule}"
     not_sgd = f"optimizer {s.optimizer}" if s.optimizer != "sgd" else ""
     baseline = f"algorithm {s.algorithm}" if s.algorithm in BASELINES else ""
+    private = s.epsilon and "epsilon"
     refused = [
+        (private, s.window > 1 and f"window {s.window}", "a row would enter several examples"),
+        (
+            private,
+            next((f"keep {name}" for name in s.keep if is_context(key_of(name))), ""),
+            "a row enters the context of many others",
+        ),
+        (private, s.aggregation == "qfedavg" and "aggregation qfedavg", "it needs the sites' losses"),
+        (private, s.target and "target", "validation scores stay at the sites"),
+        (private, s.algorithm == "alone" and baseline, "a site alone releases nothing"),
         (client.needs_sgd and rule, not_sgd, "its equations assume local SGD"),
         (s.aggregation == "qfedavg" and "aggregation qfedavg", not_sgd, "its equations assume local SGD"),
         (client.full_batch and rule, s.epochs > 1 and f"epochs {s.epochs}", "it takes one gradient a round"),

@@ -3,11 +3,12 @@
 import math
 import time
 import zlib
+from dataclasses import replace
 
 import numpy as np
 
 from fedsentry.algorithms import CLIENT_RULES
-from fedsentry.algorithms.parts import Update, Vector
+from fedsentry.algorithms.parts import State, Update, Vector
 from fedsentry.algorithms.sparse import hold_back
 from fedsentry.features.grid import LEAST_ROWS
 from fedsentry.features.summary import Summary, describe
@@ -15,10 +16,11 @@ from fedsentry.runs.site_state import SiteState
 from fedsentry.traffic.cells import Rows
 from fedsentry.training.attribution import attributions, mean_inputs
 from fedsentry.training.holding import Holding, score_counts, tally
-from fedsentry.training.kernel import Work, kernel_for
+from fedsentry.training.kernel import Job, kernel_for
 from fedsentry.training.protocol import Evaluation, Plan, Reply, Review, Task
 
 LOSS_ROWS = 512
+_LOSS_RNG = 3
 # A class that a site lacks counts as this much of its usual share.
 _UNSEEN = 0.01
 _MEAN_ROWS, _EXPLAINED_ROWS = 64, 32
@@ -55,31 +57,40 @@ class Site:
         return np.bincount(self.training.labels, minlength=len(self.plan.card.classes)) / self.rows
 
     def train(self, task: Task) -> Reply | None:
-        settings, card, x = self.plan.settings, self.plan.card, task.model
-        kernel, rng = kernel_for(card.model, card.shape), self.rng(task.round)
-        work, partial = self._work(task, rng)
-        before = tally(
-            card, x, self.training, rng.choice(self.rows, min(self.rows, LOSS_ROWS), replace=False)
+        card, job = self.plan.card, self.job(task)
+        w, done = kernel_for(card.model, card.shape).train(
+            task.model, card.encoder.inputs, job, self.rule, self.plan.settings.optimizer
         )
-        assert before is not None  # a site has at least one training row
+        return self.finish(task, job, w, done)
 
-        own = self.state.before(task.round) if self.rule.sends_control or settings.sparsity else {}
-        drift = self.rule.drift(task.shared, own)
-        w, done = kernel.train(
-            x, card.encoder.inputs, self.training, work, self.rule, settings.optimizer, drift
+    def finish(self, task: Task, job: Job, w: Vector, done: int) -> Reply:
+        """The reply, once `done` steps of the job have led to the model w."""
+        card, whole = self.plan.card, self.rule.full_batch
+        sample = self.rng(task.round, _LOSS_RNG).choice(self.rows, min(self.rows, LOSS_ROWS), replace=False)
+        before = tally(card, task.model, self.training, sample)
+        assert before is not None  # a site has at least one training row
+        reply = self._reply(task, w, 1 if whole else done, before.loss / len(sample))
+        return replace(
+            reply,
+            own=tally(card, w, self.test),
+            partial=not whole and (task.share < 1 or done < len(job.rows)),
         )
-        steps, partial = 1 if self.rule.full_batch else done, partial or done < len(work.rows)
-        delta: Vector = w - x
+
+    def _own_state(self, task: Task) -> State:
+        return self.state.before(task.round) if self.rule.sends_control or self.plan.settings.sparsity else {}
+
+    def _reply(self, task: Task, w: Vector, steps: int, loss: float | None) -> Reply:
+        settings, card, own = self.plan.settings, self.plan.card, self._own_state(task)
+        delta: Vector = w - task.model
         control, kept = self.rule.finish(delta, task.lr * steps, task.shared, own)
         if settings.sparsity:
             delta, kept["held_back"] = hold_back(delta + own.get("held_back", 0), settings.sparsity)
         # One round that diverged must not spoil all later ones.
         if kept and all(np.isfinite(each).all() for each in kept.values()):
             self.state.save(task.round, kept)
-
-        update = Update(delta, self.rows, steps, before.loss / min(self.rows, LOSS_ROWS), control)
-        remarks = self.rule.remarks(kernel.layout.part(w), kernel.layout.part(x))
-        return Reply(update, tally(card, w, self.test), partial, remarks)
+        layout = kernel_for(card.model, card.shape).layout
+        remarks = self.rule.remarks(layout.part(w), layout.part(task.model))
+        return Reply(Update(delta, self.rows, steps, loss, control), remarks=remarks)
 
     def evaluate(self, model: Vector) -> Evaluation:
         return Evaluation(
@@ -110,30 +121,27 @@ class Site:
         return self.rng(0).choice(rows, min(len(rows), most), replace=False)
 
     def rng(self, round_: int, purpose: int = 0) -> np.random.Generator:
-        """Depends on nothing that ran before, so neither threads nor a resume can change it."""
-        return np.random.default_rng(
-            [self.plan.settings.seed, zlib.crc32(self.name.encode()), round_, purpose]
-        )
+        return seeded(self.plan.settings.seed, self.name, round_, purpose)
 
-    def _work(self, task: Task, rng: np.random.Generator) -> tuple[Work, bool]:
-        """The round's batches, and whether they fall short of a full round's."""
-        settings, batch = self.plan.settings, self.plan.settings.batch
-        steps = math.ceil(self.rows / batch)
-        rows = np.zeros((settings.epochs, steps * batch), np.intp)
+    def job(self, task: Task) -> Job:
+        """The round's batches."""
+        settings, batch, rng = self.plan.settings, self.plan.settings.batch, self.rng(task.round)
+        whole, steps = self.rule.full_batch, math.ceil(self.rows / batch)
+        done = steps if whole else max(1, int(task.share * math.ceil(settings.epochs * steps)))
+        rows = np.zeros((math.ceil(done / steps), steps * batch), np.intp)
         for epoch in rows:
             epoch[: self.rows] = rng.permutation(self.rows)
-        real = (np.arange(steps * batch) < self.rows).reshape(steps, batch)
-        shares = real / (self.rows if self.rule.full_batch else real.sum(axis=1, keepdims=True))
+        rows = rows.reshape(-1, batch)[:done]
         weights = self.class_weights[self.training.labels[rows]]
-        weights *= shares.ravel()
-        full = settings.epochs * steps
-        done = full if self.rule.full_batch else max(1, int(task.share * full))
-        work = Work(
-            rows.reshape(-1, batch)[:done],
-            weights.reshape(-1, batch)[:done],
-            self.shift,
-            task.lr,
-            int(rng.integers(2**31)),
-            math.inf if task.seconds is None or self.rule.full_batch else time.monotonic() + task.seconds,
-        )
-        return work, task.share < 1 and not self.rule.full_batch
+        # The last batch of an epoch is filled up with padding.
+        last = self.rows - (steps - 1) * batch
+        weights[steps - 1 :: steps] *= (np.arange(batch) < last) * (1 if whole else batch / last)
+        weights /= self.rows if whole else batch
+        drift = self.rule.drift(task.shared, self._own_state(task))
+        until = math.inf if task.seconds is None or whole else time.monotonic() + task.seconds
+        return Job(self.training, rows, weights, self.shift, drift, task.lr, int(rng.integers(2**31)), until)
+
+
+def seeded(seed: int, site: str, round_: int, purpose: int) -> np.random.Generator:
+    """Depends on nothing that ran before, so neither threads nor a resume can change it."""
+    return np.random.default_rng([seed, zlib.crc32(site.encode()), round_, purpose])

@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,12 @@ def console_app(root: Path, token: str) -> ASGIApp:
 
 
 def _sending(path: Path) -> Handler:
-    return lambda _: FileResponse(path)
+    return lambda _: FileResponse(path, headers={"Cache-Control": "private, max-age=86400"})
+
+
+def _address(path: Path) -> str:
+    """It changes with the file, so a browser may keep what it got."""
+    return f"/static/{path.name}?v={zlib.crc32(path.read_bytes())}"
 
 
 def _attachment(content: bytes, name: str, kind: str) -> Response:
@@ -71,8 +77,8 @@ class _Console:
         self.catalogue, self.alert_reader, self.turn = Catalogue(root), AlertReader(), threading.Lock()
         self.templates = templates(_HERE / "templates")
         self.templates.globals |= {
-            "styles": [path.name for path in _STYLES],
-            "scripts": [path.name for path in _SCRIPTS],
+            "styles": [_address(path) for path in _STYLES],
+            "scripts": [_address(path) for path in _SCRIPTS],
             "folder": self.catalogue.root.name,
             "live": live,
         }

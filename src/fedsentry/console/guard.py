@@ -17,7 +17,6 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
-    "Cache-Control": "no-store",
 }
 
 
@@ -39,6 +38,7 @@ class Guard:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(_HEADERS)
+                headers.setdefault("Cache-Control", "no-store")
                 if in_link and not refusal:
                     headers.append("Set-Cookie", f"{cookie}={self.token}; HttpOnly; Path=/; SameSite=Strict")
             await send(message)

@@ -67,7 +67,8 @@ def why(run: Run, site: History) -> str:
         ("distance_z", "Its update lay unusually far from the others"),
     ):
         values = known(site[field])
-        if len(beyond := values[values > run.band]):
+        # A round in which the gate pardoned the site does not count against it.
+        if len(beyond := site[field][(site[field] > run.band) & (site["flagged"] == 1)]):
             rounds = f"{len(beyond):,} of {counted(len(values), 'round')}"
             sentences.append(f"{finding} in {rounds} ({np.median(beyond):.1f} deviations).")
     if rejected := site.had("rejected").sum():

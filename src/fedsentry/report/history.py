@@ -59,6 +59,9 @@ class HistoryReader:
         if self._tail.replaced:
             self._start(self._tail.path)
         for line in self._tail.lines():
+            # A real run logs a phase whenever a site answers, each with every site's name.
+            if line.startswith(b'{"event":"phase"'):
+                continue
             try:
                 event = event_of(line)
             except ValueError:

@@ -27,9 +27,7 @@ def for_members(run: Run) -> tuple[Run, list[str]]:
     settings = {key: value for key, value in run.status.settings.items() if key not in _PRIVATE_SETTINGS}
     status = replace(run.status, settings=settings, last_round=None, phase=None, summary=None)
     if not hidden:
-        return replace(
-            run, status=status, data=structs.replace(run.data, test_rows=int(run.server_tests))
-        ), []
+        return replace(run, status=status), []
 
     tested = [test for name in hidden if (test := run.sites[name].test)]
     classes = [

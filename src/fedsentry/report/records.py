@@ -119,7 +119,8 @@ class Facts(Struct):
     """`run.json`."""
 
     card: Card | None = None
-    data: Data | None = None
+    data: Data | None = None  # only a simulation sees the data
+    left_out: dict[str, str] = {}
     sites: dict[str, SiteFacts] = {}
 
 

@@ -36,7 +36,7 @@ class Run:
     @property
     def server_tests(self) -> bool:
         """Otherwise the test scores are the sum of the sites'."""
-        return bool(self.data.test_rows or self.status.settings.get("test"))
+        return self.data.test_rows > 0
 
     @property
     def band(self) -> float:
@@ -54,9 +54,13 @@ def read_run(path: Path, name: str = "", reader: HistoryReader | None = None) ->
     status, facts = status_of(path), Facts()
     if (path / "run.json").is_file():
         facts = record_of(RunFolder(path).facts(), Facts, path / "run.json")
-    summary, data, phase = status.summary or Summary(), facts.data or Data(), status.phase
+    summary, data, phase = (
+        status.summary or Summary(),
+        facts.data or Data(left_out=facts.left_out),
+        status.phase,
+    )
     sites = facts.sites | summary.sites
-    announced = [*(phase.connected or ()), *phase.waiting_for] if phase else []
+    announced = [*(phase.connected or ()), *phase.waiting_for] if phase and not status.summary else []
     history = (reader or HistoryReader(path)).read([*sites, *announced])
     warnings = list(summary.warnings if status.summary else data.warnings)
     if history.damaged_lines:

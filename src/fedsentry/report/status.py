@@ -44,6 +44,8 @@ def status_of(path: Path) -> Status:
         state = "stopped" if summary.stopped else "finished"
     elif running:
         state = "stopping" if folder.stop_asked else "running"
+    elif folder.stop_asked and not last_round:
+        state = "stopped"
     else:
         state = "failed" if phase and phase.phase == "error" else "interrupted"
     settings = folder.config() if (path / "config.toml").is_file() else {}

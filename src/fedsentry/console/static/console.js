@@ -61,6 +61,10 @@ function show(query) {
   history.replaceState(null, "", location.pathname + query + location.hash);
 }
 
+function filter(form) {
+  show(`?${new URLSearchParams(new FormData(form))}`);
+}
+
 document.addEventListener("click", async (event) => {
   const { dataset, search } = event.target;
   if (dataset.post) {
@@ -71,12 +75,14 @@ document.addEventListener("click", async (event) => {
     show(search);
   }
 });
-document.addEventListener("input", ({ target: { form } }) => {
-  if (form?.id === "filter") show(`?${new URLSearchParams(new FormData(form))}`);
-});
+document.addEventListener("input", ({ target: { form } }) => form?.id === "filter" && filter(form));
 
 // The cookie holds the token from here on, and it should not be seen over a shoulder.
 const query = new URLSearchParams(location.search);
 query.delete("token");
 show(`${query}` && `?${query}`);
+// The reader may have been quicker than this script.
+for (const field of document.querySelectorAll("#filter label > *")) {
+  if (field.value !== (query.get(field.name) ?? "")) filter(field.form);
+}
 follow();

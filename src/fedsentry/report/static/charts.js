@@ -128,9 +128,15 @@ function readByKey(event) {
   const chart = element && echarts.getInstanceByDom(element);
   if (!chart || !step) return;
   event.preventDefault();
-  const count = chart.getOption().series[0].data.length;
-  element.place = Math.max(0, Math.min(count - 1, (element.place ?? -1) + step));
-  chart.dispatchAction({ type: "showTip", seriesIndex: 0, dataIndex: element.place });
+  const { type, data } = JSON.parse(element.dataset.chart).option.series[0];
+  element.place = Math.max(0, Math.min(data.length - 1, (element.place ?? -1) + step));
+  let where = { seriesIndex: 0, dataIndex: element.place };
+  if (type === "line") {
+    // By pixel, just inside the grid: the first line may have a gap here, or lie on the very edge.
+    const x = chart.convertToPixel({ xAxisIndex: 0 }, data[element.place][0]);
+    where = { x: x + (element.place ? -0.01 : 0.01), y: chart.getHeight() - 100 };
+  }
+  chart.dispatchAction({ type: "showTip", ...where });
   element.lastElementChild.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 

@@ -15,6 +15,7 @@ from fedsentry.deployment.messages import Done, Effects, Registration
 from fedsentry.engines.codec import MalformedError
 from fedsentry.errors import FedsentryError
 from fedsentry.features.summary import Column, Summary
+from fedsentry.report import write_report
 from fedsentry.training.metrics import Tally
 from fedsentry.training.protocol import Evaluation, Reply, Review, Task
 
@@ -25,10 +26,10 @@ def statuses(folder, name):
 
 def test_a_run_equals_its_simulation_and_ends_with_the_model_at_each_site(threaded, tmp_path):
     settings = {"algorithm": "scaffold", "model": "linear", "rounds": 3, "epochs": 2, "sparsity": 0.5}
-    for name in "ab":
-        threaded.join(name, shares_scores=name == "a")
+    for seed, name in enumerate(("clinic-a", "clinic-b")):
+        threaded.join(name, flows(600, seed), shares_scores=name == "clinic-a")
     folder = threaded.conduct(threaded.submit(**settings))
-    files = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    files = [tmp_path / "clinic-a.csv", tmp_path / "clinic-b.csv"]
     simulated = fedsentry.train(files, tmp_path / "simulated", split="file", test_share=0, **settings)
     assert model_bytes(folder) == model_bytes(simulated)
     assert folder.summary()["test"] == simulated.summary["test"]
@@ -36,10 +37,12 @@ def test_a_run_equals_its_simulation_and_ends_with_the_model_at_each_site(thread
         own = tmp_path / name / "runs" / "run"
         assert model_bytes(own) == model_bytes(folder)
         assert json.loads((own / "scores.json").read_text())["test"]["confusion"] == site["test"]["confusion"]
-        assert (site["rows"], site["shares_scores"]) == (600, name == "a")
+        assert (site["rows"], site["shares_scores"]) == (600, name == "clinic-a")
+    members = write_report(folder.path, members=True).read_text()
+    assert "clinic-b" not in members and "clinic-a" in members
     phases = list(dict.fromkeys(each["phase"] for each in threaded.phases("run")))
     assert phases == ["registering", "training", "syncing", "evaluating", "stopping"]
-    used = threaded.rounds("run")[-1]["sites"]["a"]["resources"]
+    used = threaded.rounds("run")[-1]["sites"]["clinic-a"]["resources"]
     assert used.keys() == {"training", "syncing", "evaluating"}
     assert len(used["training"]) == 5 and min(used["training"].values()) > 0
 
@@ -66,7 +69,7 @@ def test_a_lying_site_among_three_cannot_wreck_the_model(threaded):
                     huge = np.fliplr(np.eye(3, dtype=np.int64)) * 2**62
                     return Evaluation(Tally(-huge, 0.0), Tally(huge, np.nan))
                 case Review():
-                    return Review(np.ones(3, np.int64), None, honest.benign_mean * np.inf)
+                    return Review(np.ones(3, np.int64), None, honest.benign_mean + np.inf)
                 case Effects():
                     return Effects(honest.columns * np.nan)
             return honest

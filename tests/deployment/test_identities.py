@@ -37,6 +37,8 @@ def test_only_a_current_certificate_of_this_federation_is_admitted(threaded, tmp
         assert greeting(threaded.board, member.identity) == b"+"
     for identity in (None, stranger.identity, expired.identity, threaded.authority.identity):
         assert greeting(threaded.board, identity) == b""
+    with pytest.raises(FedsentryError, match="expired"):
+        certificates.check_life(expired.identity, "renew")
     threaded.authority.revoke("a")
     assert greeting(threaded.board, member.identity) == b"-"
 

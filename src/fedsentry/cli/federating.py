@@ -119,7 +119,7 @@ def start_coordinator(
     _as_a_service()
     from fedsentry.deployment.service import serve_federation
 
-    serve_federation(authority, listen, models or [], once)
+    serve_federation(authority, listen, models or [], once, metrics)
 
 
 @coordinator.command()

@@ -2,6 +2,7 @@
 
 import os
 import time
+
 from pathlib import Path
 
 from fedsentry.console.alerts import holds_alerts

@@ -29,6 +29,7 @@ from fedsentry.training.protocol import Task
 log = logging.getLogger(__name__)
 FAILED = "The site met an error. Its own log says which."
 _MOST_WAITING = 8
+_RENEW = "fedsentry site renew"
 
 
 def serve_site(folder: SiteFolder, own: SiteSettings, once: bool = False) -> None:
@@ -36,10 +37,7 @@ def serve_site(folder: SiteFolder, own: SiteSettings, once: bool = False) -> Non
     name = folder.membership.name
     if not folder.identity.exists():
         raise FedsentryError(f"{name} has no certificate yet. Install the operator's with `site install`.")
-    if (days := certificates.days_left(folder.identity)) < 0:
-        raise FedsentryError(f"The certificate of {name} has expired. Ask for another with `site renew`.")
-    if days < certificates.WARNING_DAYS:
-        log.warning("The certificate ends in %d days. Ask for another with `fedsentry site renew`.", days)
+    certificates.check_life(folder.identity, _RENEW)
     premises = Premises(name, own, folder.path, lambda job: read_holdings(name, own, job))
     with serving(folder.path, "site"):
         # A mistake in the data should stop this command, and not surface days later in a job.
@@ -49,7 +47,7 @@ def serve_site(folder: SiteFolder, own: SiteSettings, once: bool = False) -> Non
 
 class Agent:
     def __init__(self, folder: SiteFolder, premises: Premises) -> None:
-        self.premises, membership = premises, folder.membership
+        self.premises, self.identity, membership = premises, folder.identity, folder.membership
         self.address = premises.own.coordinator or membership.invitation.address
         self.part: Participation | None = None
         self.inbox: queue.Queue[bytes | Hello | Exception] = queue.Queue(_MOST_WAITING)
@@ -132,6 +130,7 @@ class Agent:
         else:
             trouble = f"No connection to the coordinator at {self.address} ({str(error) or 'timed out'})"
         if trouble != self.trouble:
+            certificates.check_life(self.identity, _RENEW)
             log.warning("%s. Trying again until it works.", trouble)
         self.trouble = trouble
 

@@ -1,6 +1,7 @@
 """Keys, signing requests and certificates, and the TLS that rests on them."""
 
 import hashlib
+import logging
 import ssl
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -13,9 +14,10 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedsentry.errors import FedsentryError
 
+log = logging.getLogger(__name__)
 # Sites check this name rather than a host's, so the coordinator can move. No site is ever issued it.
 COORDINATOR = "coordinator"
-DAYS, AUTHORITY_DAYS, WARNING_DAYS = 365, 3650, 30
+DAYS, _AUTHORITY_DAYS, _WARNING_DAYS = 365, 3650, 30
 _CLOCK_SKEW = timedelta(days=1)
 _PEM = serialization.Encoding.PEM
 
@@ -82,7 +84,7 @@ def new_authority(key: Key) -> x509.Certificate:
     name = _subject("fedsentry federation")
     signs = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
     return (
-        _builder(name, key.public_key(), name, AUTHORITY_DAYS)
+        _builder(name, key.public_key(), name, _AUTHORITY_DAYS)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(signs, critical=True)
         .sign(key, hashes.SHA256())
@@ -102,9 +104,13 @@ def issue(name: str, public: PublicKey, authority: x509.Certificate, key: Key, d
     )
 
 
-def days_left(identity: Path) -> float:
+def check_life(identity: Path, remedy: str) -> None:
     """`identity` holds a private key and its certificate."""
-    return (certificate_in(identity.read_text()).not_valid_after_utc - datetime.now(UTC)) / timedelta(days=1)
+    left = certificate_in(identity.read_text(errors="replace")).not_valid_after_utc - datetime.now(UTC)
+    if left.days < 0:
+        raise FedsentryError(f"The certificate in {identity} has expired. Run `{remedy}`.")
+    if left.days < _WARNING_DAYS:
+        log.warning("The certificate in %s ends in %d days. Run `%s`.", identity, left.days, remedy)
 
 
 def tls(identity: Path, authority: str, listening: bool) -> ssl.SSLContext:

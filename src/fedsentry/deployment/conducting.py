@@ -16,6 +16,7 @@ from fedsentry.deployment.rounds import RemoteRounds
 from fedsentry.deployment.switchboard import Switchboard
 from fedsentry.errors import FedsentryError, listing
 from fedsentry.models import MODELS
+from fedsentry.report import write_report
 from fedsentry.runs.folder import Event
 from fedsentry.runs.model_file import load_model
 from fedsentry.settings import Settings
@@ -56,6 +57,11 @@ class Conductor:
                     log.exception("The run %s met an error that is fedsentry's own.", self.job.run)
                 self.sites.show("error", message=str(error) or repr(error))
                 self.jobs.amend(self.job.run, state="failed", error=str(error) or repr(error))
+        if (self.folder.path / "summary.json").exists():
+            try:
+                write_report(self.folder.path)
+            except Exception as error:
+                log.warning("The run %s has no report: %s", self.job.run, error)
 
     def deliver_late(self, name: str) -> None:
         """To a site that was away when the run ended."""
@@ -79,7 +85,11 @@ class Conductor:
             grace = self.settings.deadline
         self.folder.start(self.sites.plan.settings, self.facts)
         expected = {*self.facts["sites"], *self.attendance.registered()}
-        self.sites.gather(lambda: {*expected, *self.attendance.ready()}, self.attendance.ready, grace)
+        try:
+            self.sites.gather(lambda: {*expected, *self.attendance.ready()}, self.attendance.ready, grace)
+        except StoppedError:
+            if not self.sites.round:  # else the finished rounds make a model
+                raise
         self._take_roll()
         shared, summary = RemoteRounds(self.sites, _NO_ROWS, self._take_roll).run(_say_round)
         summary["sites"] = {name: self.facts["sites"][name] | each for name, each in summary["sites"].items()}

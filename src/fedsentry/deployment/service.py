@@ -1,11 +1,10 @@
 """The coordinator's process. It works through the jobs in order, and goes on where it was killed."""
 
 import logging
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
+from contextlib import ExitStack
 from weakref import WeakKeyDictionary
 
+from fedsentry.console.metrics import serving_run
 from fedsentry.deployment import certificates, status
 from fedsentry.deployment.authority import Authority
 from fedsentry.deployment.conducting import Conductor
@@ -17,31 +16,39 @@ from fedsentry.errors import FedsentryError
 
 log = logging.getLogger(__name__)
 LOOPBACK = "127.0.0.1"
-
-# Entered for as long as the run in that folder is conducted.
-Watch = Callable[[Path], AbstractContextManager[object]]
+_RENEW = "fedsentry federation renew"
 
 
 def serve_federation(
-    authority: Authority, listen: str | None, models: list[str], once: bool, watch: Watch = nullcontext
+    authority: Authority, listen: str | None, models: list[str], once: bool, metrics: int | None
 ) -> None:
     """For good, or until one job has ended."""
-    if (days := certificates.days_left(authority.identity)) < 0:
-        raise FedsentryError("The coordinator's certificate has expired. Run `fedsentry federation renew`.")
-    if days < certificates.WARNING_DAYS:
-        log.warning("The coordinator's certificate ends in %d days. Run `fedsentry federation renew`.", days)
+    certificates.check_life(authority.identity, _RENEW)
     host, port = host_and_port(authority.invitation.address)
     address = host_and_port(listen or LOOPBACK, port)
-    with serving(authority.path, "coordinator"), Switchboard(authority, address) as board:
+    with (
+        serving(authority.path, "coordinator"),
+        Switchboard(authority, address) as board,
+        ExitStack() as watching,
+    ):
         service = Service(board, models)
+
+        def watch(run: str) -> None:
+            watching.close()
+            if metrics:
+                watching.enter_context(serving_run(service.jobs.folder(run).path, metrics))
+
+        # Between runs the metrics are the latest one's. A port that is taken shows now, not at the first job.
+        watch(next((job.run for job in reversed(service.jobs.all())), "none"))
         service.publish()
         log.info("Listening on %s:%d.", *board.address)
         if not listen and host not in (LOOPBACK, "localhost"):
             log.warning("Only this machine can connect. To let sites reach %s, pass --listen 0.0.0.0.", host)
         while True:
             job = service.next_job()
-            with watch(service.jobs.folder(job.run).path):
-                service.conductor(job).conduct()
+            certificates.check_life(authority.identity, _RENEW)
+            watch(job.run)
+            service.conductor(job).conduct()
             if once:
                 if error := service.jobs.named(job.run).error:
                     raise FedsentryError(error)

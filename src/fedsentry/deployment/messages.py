@@ -13,7 +13,18 @@ from fedsentry.training.protocol import Evaluation, Reply, Review, Task
 FORMAT = 1
 # Settings that name files, say how to read them, or arrange a simulation. No job carries them.
 NOT_IN_A_JOB = frozenset(
-    {"data", "test", "rules", "start_from", "label", "benign", "unlabelled", "threads", "engine"}
+    {
+        "data",
+        "test",
+        "rules",
+        "start_from",
+        "label",
+        "benign",
+        "unlabelled",
+        "threads",
+        "batch_sites",
+        "engine",
+    }
     | {"sites", "split", "test_share", "site_rows", "fault", "gain"}
 )
 
@@ -31,7 +42,7 @@ class Job:
 class Prepare:
     card: Card
     class_shares: tuple[float, ...]
-    epochs: int
+    epochs: float
     unshared: tuple[str, ...]  # columns that are left out because some site lacks them
 
 

@@ -17,7 +17,7 @@ from fedsentry.features.summary import Summary
 from fedsentry.runs.model_file import NAME, save_model
 from fedsentry.runs.site_state import SiteState
 from fedsentry.settings import Settings
-from fedsentry.simulation.faults import FaultySite
+from fedsentry.simulation.faults import spoilt
 from fedsentry.traffic.names import key_of
 from fedsentry.training.kernel import kernel_for
 from fedsentry.training.metrics import Scores, full_scores
@@ -50,9 +50,10 @@ class OwnScores(Record):
 
 def site_for(premises: Premises, job: Job, settings: Settings) -> Site:
     """Every site in a process of its own is built here."""
+    if settings.epsilon:
+        raise RefusedError("The job asks for differential privacy, which only a simulated site can give.")
     state = SiteState(premises.folder / "runs" / job.run / "state")
-    site = Site(premises.name, *premises.holdings(settings), state)
-    return FaultySite(site, premises.fault) if premises.fault else site
+    return spoilt(Site(premises.name, *premises.holdings(settings), state), premises.fault)
 
 
 class Participation:

@@ -99,6 +99,6 @@ def _alert(record: _Record, file: str) -> Alert:
 
 
 def _endpoint(address: str | None, port: int | None) -> str:
-    if port is None:
+    if not port:
         return address or ""
     return f"[{address}]:{port}" if address and ":" in address else f"{address or ''}:{port}"

@@ -91,7 +91,7 @@ def site_page(run: Run, name: str) -> Page:
     }
     if measures := {label: values for label, values in measures.items() if len(known(values))}:
         chart = charts.lines(rounds, measures, gkernel.DEVIATIONS, accepted_below=run.band)
-        kernel.append(Figure("Against the accepted band", chart, "Above the band, the site is flagged."))
+        kernel.append(Figure("Against the accepted band", chart, "Above the band, the site stands out."))
     for title, field, unit, note in (
         ("Kurtosis of its update", "kurtosis", "kurtosis", "A normal distribution has 3."),
         ("Score by round", "f1", "weighted F1", "On the site's own test rows."),
@@ -117,8 +117,10 @@ def site_page(run: Run, name: str) -> Page:
 
 
 def _federation(run: Run, name: str) -> Section:
+    if not (run.status.live or run.history.rounds):
+        return Section("Federation", [])
     shown, cut = shown_sites(run)
-    states, figures, rows = presence(run), _resources(shown), []
+    states, figures, rows = presence(run), _resources(run.history), []
     for each in sorted(shown.sites, key=lambda each: states[each] == "connected"):
         site = shown.only([each])
         outcome = latest(site["outcome"])
@@ -148,7 +150,7 @@ def _resources(history: History) -> list[Figure]:
         / 1e6,
     }
     return [
-        Figure(title, charts.by_round(history.numbers, history.sites, values, unit, scores=False))
+        Figure(title, charts.amounts_by_round(history.numbers, history.sites, values, unit))
         for (title, unit), values in measures.items()
         if len(known(values))
     ]
@@ -161,4 +163,10 @@ def _traffic(history: History) -> list[Figure]:
     }
     if not any(each.any() for each in curves.values()):
         return []
-    return [Figure("Network by round", charts.lines(history.numbers, curves, "MB"), "All sites together.")]
+    return [
+        Figure(
+            "Network by round",
+            charts.amounts_by_round(history.numbers, list(curves), np.array([*curves.values()]), "MB"),
+            "All sites together.",
+        )
+    ]

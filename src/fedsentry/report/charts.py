@@ -87,18 +87,26 @@ def lines(
     return {"option": option, "height": 280}
 
 
-def by_round(
-    rounds: Sequence[int], names: Sequence[str], values: Numbers, unit: str, scores: bool = True
-) -> Chart:
-    """A line for each name while they can be told apart, and beyond that a row of colours."""
+def scores_by_round(rounds: Sequence[int], names: Sequence[str], values: Numbers, unit: str) -> Chart:
+    """Scores from 0 to 1: a line for each name while they can be told apart, and beyond that a row of
+    colours.
+    """
     if len(names) <= MOST_LINES:
         return lines(rounds, dict(zip(names, values, strict=True)), unit)
     means = _means(values, _MOST_COLUMNS)
-    if scores:
-        scale = _scale(unit, min(np.floor(np.nanmin(means) * 10) / 10, 0.9), 1, _VIRIDIS)
-    else:
-        scale = _scale(unit, 0, float(f"{np.nanmax(means):.2g}") or 1, _BLUES)
+    scale = _scale(unit, min(np.floor(np.nanmin(means) * 10) / 10, 0.9), 1, _VIRIDIS)
     return _heatmap(_span_names(rounds), names, _cells(means), scale, "round")
+
+
+def amounts_by_round(rounds: Sequence[int], sites: Sequence[str], values: Numbers, unit: str) -> Chart:
+    """A line for each site while they can be told apart, and beyond that their mean and range."""
+    if len(sites) <= MOST_LINES:
+        chart = lines(rounds, dict(zip(sites, values, strict=True)), unit)
+    else:
+        spread = {f"range of {len(sites):,} sites": (np.fmin.reduce(values), np.fmax.reduce(values))}
+        chart = lines(rounds, {"mean": _means(values.T, 1)[:, 0]}, unit, spread)
+    chart["option"]["yAxis"]["scale"] = False
+    return chart
 
 
 def outcomes(rounds: Sequence[int], names: Sequence[str], codes: Numbers, kinds: Sequence[str]) -> Chart:
@@ -156,7 +164,7 @@ def matrix(
     }
     option["yAxis"] |= _named(axes[1])
     chart["height"] += slanted * min(6 * max(map(len, columns)), 140)
-    return chart | {"least_width": 170 + 24 * len(columns)}
+    return chart | {"least_width": min(60 + 7 * max(map(len, rows)), 220) + 22 * len(columns)}
 
 
 def bars(values: Mapping[str, float], unit: str) -> Chart:
@@ -182,9 +190,11 @@ def _heatmap(
     across: str,
     row_height: int = 0,
 ) -> Chart:
-    hidden = {"axisTick": {"show": False}, "axisLine": {"show": False}}
+    hidden = {"axisTick": {"show": False}, "axisLine": {"show": False, "onZero": False}}
+    # The foot of a tall chart is out of sight.
+    side = {"position": "top" if len(rows) > 40 else "bottom"}
     option = {
-        "xAxis": {"type": "category", "data": list(columns), **hidden, **_named(across)},
+        "xAxis": {"type": "category", "data": list(columns), **hidden, **side, **_named(across)},
         "yAxis": _rows(rows) | hidden,
         "visualMap": scale,
         "tooltip": {"trigger": "item"},
@@ -201,7 +211,7 @@ def _heatmap(
 
 
 def _row_height(rows: int) -> int:
-    return 28 if rows <= 8 else 17 if rows <= 40 else 12
+    return min(max(250 // rows, 17), 30) if rows <= 40 else 12
 
 
 def _rows(names: Sequence[str]) -> Chart:

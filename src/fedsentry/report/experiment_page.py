@@ -206,7 +206,7 @@ def _ranking(rows: list[Row]) -> Table:
             _spread(row, "worst_site_f1"),
             f"{row['runs_at_target']} of {row['runs']}",
             _spread(row, "rounds_to_target", 0),
-            _spread(row, "seconds_to_target", 1),
+            _spread(row, "seconds_to_target", 2),
             size(row["bytes_sent"]),
         )
         for rank, row in enumerate(rows, 1)

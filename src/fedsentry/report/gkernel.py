@@ -18,19 +18,14 @@ _REJECTIONS = {
 }
 
 
-def figures(run: Run, shown: History, cut: str) -> list[Figure | None]:
+def by_round(shown: History, cut: str) -> Figure:
     """`shown` is the history of the sites that have room, and `cut` says so if some do not."""
-    if not (shown.rounds and shown.sites):
-        return []
-    by_round = charts.outcomes(shown.numbers, shown.sites, shown["outcome"], OUTCOMES)
+    chart = charts.outcomes(shown.numbers, shown.sites, shown["outcome"], OUTCOMES)
     note = f"A flagged update still counts; a rejected one does not.{cut}"
-    return [
-        _against_band(run),
-        Figure("Each site's updates by round", by_round, note, by_round["height"] > charts.TALL),
-    ]
+    return Figure("Each site's updates by round", chart, note, wide=chart["height"] > charts.TALL)
 
 
-def _against_band(run: Run) -> Figure | None:
+def against_band(run: Run) -> Figure | None:
     history = run.history
     worse = np.fmax(history["loss_z"], history["distance_z"])
     judged = {name: row for name, row in zip(history.sites, worse, strict=True) if len(known(row))}
@@ -46,7 +41,7 @@ def _against_band(run: Run) -> Figure | None:
         "Sites against the accepted band",
         charts.lines(history.numbers, curves, DEVIATIONS, spreads, run.band),
         "The larger of two measures: the shared model's loss on the site's rows, and its update's distance "
-        "from the median update. Above the band, a site is flagged.",
+        "from the median update. A site above the band stands out.",
     )
 
 

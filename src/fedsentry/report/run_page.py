@@ -105,7 +105,7 @@ def _scores(run: Run) -> Section:
         absent = ClassScores()
         f1 = np.array([numbers_of(each.get(name, absent).f1 for each in by_round) for name in classes])
         if len(known(f1)):
-            chart = charts.by_round(history.numbers, classes, f1, "F1")
+            chart = charts.scores_by_round(history.numbers, classes, f1, "F1")
             blocks.append(Figure("F1 of each class by round", chart, f"On {where}."))
     if len(known(spent := history.score("epsilon", "privacy"))):
         blocks.append(

@@ -50,14 +50,15 @@ def gkernel_section(run: Run, link: Callable[[str], str]) -> Section:
         words=(0, 1, 6),
         prose=6,
     )
-    return Section("G-Kernel", [*gkernel.figures(run, shown, cut), table])
+    band, by_round = gkernel.against_band(run), gkernel.by_round(shown, cut)
+    return Section("G-Kernel", [band, table, by_round] if by_round.wide else [band, by_round, table])
 
 
 def sites_section(run: Run) -> Section:
     shown, cut = shown_sites(run)
     scores = classes = None
     if len(known(shown["f1"])):
-        chart = charts.by_round(shown.numbers, shown.sites, shown["f1"], "weighted F1")
+        chart = charts.scores_by_round(shown.numbers, shown.sites, shown["f1"], "weighted F1")
         scores = Figure("Scores by round at each site", chart, f"On each site's own test rows.{cut}")
     if held := {name: counts for name in shown.sites if (counts := run.sites[name].classes)}:
         names = run.card.classes or list(dict.fromkeys(name for each in held.values() for name in each))

@@ -35,7 +35,15 @@ function layOut(element, width, themed, heading) {
     !/color$/i.test(key) ? value : Array.isArray(value) ? value.map(colour) : colour(value),
   );
   const [ink, faint, rule, card] = ["--ink", "--faint", "--rule", "--card"].map(colour);
-  width = Math.max(width, least);
+  const narrow = width < 420;
+  const columns = option.xAxis.data?.length;
+  // A matrix that cannot hold its numbers goes without them before it takes to scrolling.
+  if (width < least && !heading && 150 + 8 * columns <= width) {
+    option.series[0].label.show = false;
+    if (option.xAxis.axisLabel.rotate) Object.assign(option.xAxis.axisLabel, { rotate: 90, fontSize: 9 });
+  } else {
+    width = Math.max(width, least);
+  }
   let top = heading ? 34 : 0;
   const key = { top, left: 0, textStyle: { color: ink } };
   if (option.legend) {
@@ -46,7 +54,9 @@ function layOut(element, width, themed, heading) {
     Object.assign(option.visualMap, key, { padding: 5 });
     top += 30;
   }
-  if (option.yAxis.type === "category") option.yAxis.axisLabel.width = Math.min(width * 0.4, 220);
+  if (option.yAxis.type === "category") {
+    Object.assign(option.yAxis.axisLabel, { width: Math.min(width * 0.45, 220) }, narrow && { fontSize: 9.5 });
+  }
   if (option.series[0].type === "heatmap") option.tooltip.formatter = (cell) => cellTip(option, cell.value);
   Object.assign(option.tooltip, {
     confine: true, backgroundColor: card, borderColor: rule, textStyle: { color: ink, fontSize: 13 },
@@ -60,7 +70,7 @@ function layOut(element, width, themed, heading) {
     ...(heading && { title: { text: heading, left: 0, top: 4, textStyle: { color: ink, fontSize: 15 } } }),
   });
   const axis = {
-    axisLabel: { color: faint, hideOverlap: false }, nameTextStyle: { color: faint },
+    axisLabel: { color: faint }, nameTextStyle: { color: faint },
     axisLine: { lineStyle: { color: rule } }, splitLine: { lineStyle: { color: rule } },
   };
   const theme = { categoryAxis: axis, valueAxis: { ...axis, axisLabel: { color: faint, hideOverlap: true } } };
@@ -100,7 +110,7 @@ async function drawCharts(evenUnseen = false) {
     watcher.observe(element);
     if (element.isConnected && (evenUnseen || inView.has(element) || !drawn.has(element))) {
       draw(element);
-      await new Promise((resume) => setTimeout(resume));
+      await new Promise((resume) => requestAnimationFrame(() => setTimeout(resume)));
     }
   }
 }

@@ -128,6 +128,7 @@ def test_a_reproduction_shows_its_tables_notes_and_curves(tmp_path):
     page = report(tmp_path)
     assert "Fewer rounds." in page.text and "fedavg 0.9123" in page.text
     assert page.charts[0]["series"][0]["data"] == [[1, 0.7]]
+    assert (page.charts[0]["yAxis"]["min"], page.charts[0]["yAxis"]["max"]) == (0.5, 0.9)
 
 
 def test_a_folder_that_is_no_run_or_is_damaged_is_refused_in_words(tmp_path):

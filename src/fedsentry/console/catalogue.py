@@ -2,7 +2,6 @@
 
 import os
 import time
-
 from pathlib import Path
 
 from fedsentry.console.alerts import holds_alerts

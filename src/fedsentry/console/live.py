@@ -92,12 +92,12 @@ def site_page(run: Run, name: str) -> Page:
     if measures := {label: values for label, values in measures.items() if len(known(values))}:
         chart = charts.lines(rounds, measures, gkernel.DEVIATIONS, accepted_below=run.band)
         kernel.append(Figure("Against the accepted band", chart, "Above the band, the site stands out."))
-    for title, field, unit, note in (
-        ("Kurtosis of its update", "kurtosis", "kurtosis", "A normal distribution has 3."),
-        ("Score by round", "f1", "weighted F1", "On the site's own test rows."),
+    for title, field, draw, unit, note in (
+        ("Kurtosis of its update", "kurtosis", charts.lines, "kurtosis", "A normal distribution has 3."),
+        ("Score by round", "f1", charts.scores, "weighted F1", "On the site's own test rows."),
     ):
         if len(known(site[field])):
-            kernel.append(Figure(title, charts.lines(rounds, {unit: site[field][0]}, unit), note))
+            kernel.append(Figure(title, draw(rounds, {unit: site[field][0]}, unit), note))
     if len(known(site["outcome"])):
         kernel.append(
             Figure("Its updates by round", charts.outcomes(rounds, [name], site["outcome"], OUTCOMES))

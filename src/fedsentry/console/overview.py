@@ -61,7 +61,7 @@ def side_by_side(runs: Mapping[str, Run]) -> Page:
         if len(known(table)):
             curves = {run.name: row for run, row in zip(runs.values(), table, strict=True)}
             figures.append(
-                Figure(f"Test {label} by round", charts.lines(range(1, table.shape[1] + 1), curves, label))
+                Figure(f"Test {label} by round", charts.scores(range(1, table.shape[1] + 1), curves, label))
             )
     settings = [run.status.settings for run in runs.values()]
     changes = [[key, *(setting(each.get(key, "")) for each in settings)] for key in differing(settings)]

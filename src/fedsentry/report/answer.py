@@ -36,7 +36,7 @@ def answer(run: Run) -> str:
         )
     else:
         text = f"{subject} names the right class for {percent(run.test.accuracy)} of the test rows."
-    if missed := [each.name for each in attacks if each.missed > _MISSED]:
+    if len(attacks) > 1 and (missed := [each.name for each in attacks if each.missed > _MISSED]):
         return f"{text} It most often misses {listing(missed[:3])}."
     return text
 

@@ -87,12 +87,33 @@ def lines(
     return {"option": option, "height": 280}
 
 
+def scores(
+    rounds: Sequence[int],
+    curves: Mapping[str, Numbers],
+    unit: str,
+    spreads: Mapping[str, tuple[Numbers, Numbers]] | None = None,
+) -> Chart:
+    """Lines of scores. Their axis stays within 0 and 1, and does not magnify a difference that is none."""
+    values = np.concatenate([*curves.values(), *(edge for both in (spreads or {}).values() for edge in both)])
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
+    step = next(each for each in (0.01, 0.02, 0.05, 0.1, 0.2) if high - low <= 5 * each)
+    top = min(max(np.ceil(high / step), 4), round(1 / step))
+    bottom = min(np.floor(low / step), top - 4)
+    chart = lines(rounds, curves, unit, spreads)
+    chart["option"]["yAxis"] |= {
+        "min": round(bottom * step, 2),
+        "max": round(top * step, 2),
+        "interval": step,
+    }
+    return chart
+
+
 def scores_by_round(rounds: Sequence[int], names: Sequence[str], values: Numbers, unit: str) -> Chart:
     """Scores from 0 to 1: a line for each name while they can be told apart, and beyond that a row of
     colours.
     """
     if len(names) <= MOST_LINES:
-        return lines(rounds, dict(zip(names, values, strict=True)), unit)
+        return scores(rounds, dict(zip(names, values, strict=True)), unit)
     means = _means(values, _MOST_COLUMNS)
     scale = _scale(unit, min(np.floor(np.nanmin(means) * 10) / 10, 0.9), 1, _VIRIDIS)
     return _heatmap(_span_names(rounds), names, _cells(means), scale, "round")

@@ -171,7 +171,7 @@ def _curves(entrants: Mapping[str, list[_Repeat]], metrics: dict[str, str], wher
         figures.append(
             Figure(
                 f"Test {label} by round" + (f": {where}" if where else ""),
-                charts.lines(range(1, table.shape[1] + 1), means, label, spreads),
+                charts.scores(range(1, table.shape[1] + 1), means, label, spreads),
                 "The mean over seeds, with one deviation shaded on each side.",
             )
         )

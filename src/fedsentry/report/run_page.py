@@ -98,7 +98,7 @@ def _scores(run: Run) -> Section:
     }
     if curves := {name: values for name, values in curves.items() if len(known(values))}:
         blocks.append(
-            Figure("Scores by round", charts.lines(history.numbers, curves, "score"), f"On {where}.")
+            Figure("Scores by round", charts.scores(history.numbers, curves, "score"), f"On {where}.")
         )
     if classes := _tested(run.test)[:_MOST_CLASSES]:
         by_round = [each.test.per_class if each.test else {} for each in history.rounds]

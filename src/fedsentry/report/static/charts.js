@@ -35,7 +35,7 @@ function layOut(element, width, themed, heading) {
     !/color$/i.test(key) ? value : Array.isArray(value) ? value.map(colour) : colour(value),
   );
   const [ink, faint, rule, card] = ["--ink", "--faint", "--rule", "--card"].map(colour);
-  const narrow = width < 420;
+  const narrow = width < 420 && option.yAxis.data?.some((name) => name.length > 18);
   const columns = option.xAxis.data?.length;
   // A matrix that cannot hold its numbers goes without them before it takes to scrolling.
   if (width < least && !heading && 150 + 8 * columns <= width) {

@@ -13,7 +13,7 @@ from fedsentry import FedsentryError
 from fedsentry.features.encoder import expand
 from fedsentry.flows import blocks
 from fedsentry.traffic.cells import Cells
-from fedsentry.traffic.table import keyed
+from fedsentry.traffic.part import keyed
 from fedsentry.training.alarms import EDGES, count_scores, rates_at, threshold_for
 from fedsentry.training.kernel import kernel_for
 

@@ -121,7 +121,7 @@ def test_a_bad_line_is_named_when_strict_and_counted_otherwise(read, log):
     header, good = log
     number = header.count(b"\n") + 2
     for bad in [*spoiled(good), good.rstrip() + b" " * LONGEST_LINE + b"\n"]:
-        with pytest.raises(FedsentryError, match=f"line {number} of input"):
+        with pytest.raises(FedsentryError, match=f"input, line {number}"):
             read(header + good + bad + good)
         flows, tally = read(header + good + bad + good, strict=False)
         assert flows.height == 2

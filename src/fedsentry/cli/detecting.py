@@ -99,7 +99,7 @@ def detect(
             if live and watch.reading.tally.bad_lines > 2 * bad_lines:
                 bad_lines = watch.reading.tally.bad_lines
                 note(f"Bad lines so far: {bad_lines:,}; the first is {watch.reading.tally.first_bad_line}.")
-    for remark in watch.reading.remarks():
+    for remark in watch.reading.tally.notes():
         note(remark)
     counts = watch.counts()
     alerts = f", in {counts['alerts']:,} alerts" if format_ == Format.EVE else ""

@@ -16,7 +16,7 @@ from fedsentry.errors import FedsentryError
 from fedsentry.flows.clock import SECOND, Clock
 from fedsentry.runs.model_file import Card
 from fedsentry.traffic.cells import Rows
-from fedsentry.traffic.table import keyed
+from fedsentry.traffic.part import keyed
 
 PERIOD_SECONDS = 300
 # Further sources of one class at one target share a group, as in a flood from spoofed addresses.

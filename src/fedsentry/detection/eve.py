@@ -13,7 +13,7 @@ from fedsentry.detection.scoring import Scored
 from fedsentry.flows import with_community_id
 from fedsentry.traffic.cells import Rows
 from fedsentry.traffic.names import key_of
-from fedsentry.traffic.table import keyed
+from fedsentry.traffic.part import keyed
 
 Alert = dict[str, Any]
 REASONS = 3

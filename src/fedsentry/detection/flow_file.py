@@ -13,10 +13,10 @@ from fedsentry.runs.spreadsheet import to_csv
 from fedsentry.runs.storage import replacing, writing
 from fedsentry.settings import Settings
 from fedsentry.traffic.labels import label_column
+from fedsentry.traffic.part import keyed
 from fedsentry.traffic.slices import one_timeout, timeout_for_captures, timeout_in
 from fedsentry.traffic.sources import Data, Source, captures_last, sources_of
 from fedsentry.traffic.stream import Reading
-from fedsentry.traffic.table import keyed
 
 _EMPTY = pl.LazyFrame(
     schema=["ts", "uid", "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "proto", "community_id"]

@@ -14,10 +14,10 @@ from fedsentry.errors import FedsentryError, listing
 from fedsentry.runs.model_file import Card
 from fedsentry.traffic import known
 from fedsentry.traffic.cells import Cells, Rows
+from fedsentry.traffic.part import keyed
 from fedsentry.traffic.slices import one_timeout, timeout_in
 from fedsentry.traffic.sources import Source
 from fedsentry.traffic.stream import Reading
-from fedsentry.traffic.table import keyed
 from fedsentry.training.attribution import attributions
 from fedsentry.training.examples import Examples
 from fedsentry.training.holding import in_parts

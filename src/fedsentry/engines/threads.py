@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from fedsentry.algorithms.parts import Vector
 from fedsentry.features.summary import Summary
-from fedsentry.training.parallel import in_parallel
+from fedsentry.parallel import in_parallel
 from fedsentry.training.protocol import Evaluation, Plan, Reply, Review, Task
 from fedsentry.training.site import Site
 

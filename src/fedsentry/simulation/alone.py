@@ -9,12 +9,12 @@ import numpy as np
 
 from fedsentry.algorithms.parts import State
 from fedsentry.engines.threads import ThreadedSites
+from fedsentry.parallel import in_parallel
 from fedsentry.runs.folder import Event
 from fedsentry.training.coordinator import Coordinator, prefixed, under
 from fedsentry.training.examples import Examples
 from fedsentry.training.finishing import Finished
 from fedsentry.training.metrics import Scores, Tally, brief_scores, full_scores, total
-from fedsentry.training.parallel import in_parallel
 from fedsentry.training.protocol import Plan
 from fedsentry.training.site import Site
 

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fedsentry.parallel import in_parallel
 from fedsentry.traffic.names import kind_of
 
 Rows = NDArray[np.intp]
@@ -67,11 +68,14 @@ class Cells:
             if any(column in part.words for part in parts)
         }
         numbers = np.empty((sum(map(len, parts)), len(columns)), np.float32)
-        end = len(numbers)
-        while parts:
-            part = parts.pop()
-            numbers[end - len(part) : end] = part.numbers_of(columns)
-            end -= len(part)
+        starts = np.cumsum([0, *map(len, parts)])
+        waiting = dict(enumerate(parts))
+        parts.clear()
+
+        def move(n: int) -> None:
+            numbers[starts[n] : starts[n + 1]] = waiting.pop(n).numbers_of(columns)
+
+        in_parallel(move, list(waiting), 0)
         return cls(tuple(columns), numbers, words)
 
     def hashes(self, columns: Sequence[str]) -> NDArray[np.uint64]:

@@ -23,13 +23,13 @@ def read(stream: Stream) -> Iterator[pl.DataFrame]:
     schema = dict.fromkeys(map(str, range(len(header.names))), pl.String())
     typed: dict[str, pl.DataType] | None = None
     for block in chain([first.split("\n", line)[-1]], blocks):
-        lines = block.count("\n")
-        if typed is None and lines:
+        if typed is None and block:
             sample = _parse(block[: block.find("\n", 1 << 16) + 1 or None], header, schema)
             if sample is not None:
                 mark = mark or _mark_if_plain(sample, header, stream)
                 typed = _numeric_columns(sample, header, stream) if mark == "." else None
         frame = _parse(block, header, typed) if typed else None
+        lines = block.count("\n") if frame is None else frame.height
         if frame is None:
             frame = _parse(block, header, schema)
             if frame is None:
@@ -45,13 +45,19 @@ def _parse(
     block: str, header: Header, schema: dict[str, pl.String] | dict[str, pl.DataType]
 ) -> pl.DataFrame | None:
     """The block, if each line is one full row that fits `schema`. Polars would pad a short row silently."""
-    lines = block.count("\n")
-    if block.count(header.separator) != lines * (len(schema) - 1) or f'{header.separator} "' in block:
+    quoted = '"' in block
+    if quoted and f'{header.separator} "' in block:
         return None
-    with suppress(pl.exceptions.PolarsError):
+    try:
         frame = pl.read_csv(block.encode(), has_header=False, separator=header.separator, schema=schema)
-        return frame if frame.height == lines else None
-    return None
+    except pl.exceptions.PolarsError:
+        return None
+    # Counting costs as much as parsing, so it is left for where a row may be short or may span lines.
+    if quoted or frame.to_series(-1).has_nulls() or block.startswith("\n"):
+        lines = block.count("\n")
+        if frame.height != lines or block.count(header.separator) != lines * (len(schema) - 1):
+            return None
+    return frame
 
 
 def _parse_slowly(block: str, header: Header, line: int, stream: Stream) -> pl.DataFrame:

@@ -46,6 +46,7 @@ _KINDS = {
 _PATTERNS = {kind: re.compile(pattern) for kind, pattern in _KINDS.items()}
 
 
+@lru_cache(maxsize=16_384)
 def key_of(name: str) -> str:
     """The name by which a column is matched: letter case, spaces and punctuation do not count."""
     return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_")

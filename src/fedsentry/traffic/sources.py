@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +35,13 @@ class Source:
     def __str__(self) -> str:
         return str(self.content) if isinstance(self.content, Path) else self.name
 
+    @cached_property
+    def kind_of_flows(self) -> str | None:
+        return kind_of_flows(self.content) if isinstance(self.content, Path) else None
+
     @property
     def is_capture(self) -> bool:
-        return isinstance(self.content, Path) and kind_of_flows(self.content) == "capture"
+        return self.kind_of_flows == "capture"
 
     def chunks(self, reading: Reading) -> Iterator[pl.DataFrame]:
         if isinstance(self.content, Path):

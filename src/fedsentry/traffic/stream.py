@@ -22,11 +22,7 @@ class Reading:
     active_timeout: float = 0  # for captures
     strict: bool = True  # a bad line is an error, and not only counted
     tally: Tally = field(default_factory=Tally)
-    notes: list[str] = field(default_factory=list)
     stop: Event | None = None  # ends the inputs early
-
-    def remarks(self) -> list[str]:
-        return self.notes + self.tally.notes()
 
 
 @dataclass

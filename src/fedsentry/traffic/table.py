@@ -2,8 +2,8 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -13,14 +13,16 @@ from fedsentry import flows
 from fedsentry.errors import FedsentryError, listing, suggestion
 from fedsentry.settings import MAX_SITES, Settings
 from fedsentry.traffic import known
-from fedsentry.traffic.cells import Cells, as_text
-from fedsentry.traffic.labels import MAX_CLASSES, Labels, group, label_column
-from fedsentry.traffic.names import LABEL_COLUMNS, is_context, key_of, kind_of, why_not_a_feature
-from fedsentry.traffic.order import Order, marks_of, order_of
-from fedsentry.traffic.paths import stem_of
-from fedsentry.traffic.slices import one_timeout, timeout_for_captures, timeout_in
+from fedsentry.traffic.cells import Cells
+from fedsentry.traffic.labels import MAX_CLASSES, Labels, group
+from fedsentry.traffic.names import LABEL_COLUMNS, key_of, kind_of
+from fedsentry.traffic.order import Order, order_of
+from fedsentry.traffic.part import Part, read_part
+from fedsentry.traffic.slices import one_timeout, timeout_for_captures
 from fedsentry.traffic.sources import Source, captures_last
 from fedsentry.traffic.stream import Reading
+
+_FILES_AT_ONCE = 3
 
 
 @dataclass(frozen=True)
@@ -49,39 +51,15 @@ class Table:
         return f"{len(self.cells)} rows, checksum {checksum:08x}"
 
 
-@dataclass
-class _Part:
-    """What one source gave."""
-
-    source: Source
-    titles: dict[str, str] = field(default_factory=dict)
-    label: str | None = None
-    active_timeout: float | None = None
-    left_out: dict[str, str] = field(default_factory=dict)
-    cells: list[Cells] = field(default_factory=list)
-    texts: list[pl.DataFrame] = field(default_factory=list)  # `label` and `site`
-    marks: list[pl.DataFrame] = field(default_factory=list)
-
-    @property
-    def edition(self) -> int | None:
-        return known.edition_of(self.titles)
-
-
-def keyed(frame: pl.DataFrame) -> pl.DataFrame:
-    return frame.rename({title: key_of(title) for title in frame.columns})
-
-
 def read_table(sources: Sequence[Source], settings: Settings) -> Table:
     reading = Reading({key_of(settings.label), key_of(settings.site_column), *LABEL_COLUMNS})
     rules = flows.read_rules(settings.rules) if settings.rules else None
-    read: dict[int, _Part] = {}
-    for n, source in captures_last(sources):
-        reading.active_timeout = timeout_for_captures(
-            settings.active_timeout, [part.active_timeout for part in read.values()]
-        )
-        read[n] = _read(source, settings, reading, rules)
-        _check_alike(next(iter(read.values())), read[n])
-    parts, notes = [read[n] for n in range(len(sources))], reading.remarks()
+    parts = _parts(sources, settings, reading, rules)
+    notes = reading.tally.notes() + [
+        f"{part.source}: {part.unlabelled:,} rows have no label and were left out."
+        for part in parts
+        if part.unlabelled
+    ]
     titles = {key: title for part in reversed(parts) for key, title in part.titles.items()}
     for name in (*settings.drop, *settings.keep):
         if key_of(name) not in titles:
@@ -125,100 +103,37 @@ def read_table(sources: Sequence[Source], settings: Settings) -> Table:
     )
 
 
-def _read(source: Source, settings: Settings, reading: Reading, rules: flows.Rules | None) -> _Part:
-    part, site, unlabelled = _Part(source), key_of(settings.site_column), 0
-    for chunk in source.chunks(reading):
-        if chunk.is_empty():
-            continue
-        part.titles |= {key_of(title): title for title in chunk.columns}
-        frame = keyed(chunk)
-        part.active_timeout = one_timeout(
-            {f"the start of {source}": part.active_timeout, "the rest": timeout_in(frame, str(source))}
-        )
-        if not part.cells:
-            # A capture has no label column, and may stand beside a log that has.
-            asked = "" if source.is_capture else settings.label
-            part.label = label_column(frame.columns, asked, str(source))
-            if site and site not in frame.columns and not source.is_test:
-                raise FedsentryError(
-                    f"{source} has no column {settings.site_column!r} to split by. "
-                    f"{suggestion(site, frame.columns)}"
-                )
-        labels = _labels(frame, part, rules.label(chunk) if rules else None)
-        texts = pl.DataFrame(
-            {
-                "label": labels.replace("", "benign") if "" in settings.benign else labels,
-                "site": _text(frame, site),
-            }
-        )
-        if (blank := texts["label"] == "").any():
-            if settings.unlabelled == "refuse":
-                row = sum(map(len, part.cells)) + int(blank.arg_true()[0]) + 1
-                raise FedsentryError(
-                    f"{source}: row {row} has no label. Label such rows, leave them out with "
-                    "--set unlabelled=skip, or pass --benign '' if a blank means normal traffic."
-                )
-            frame, texts, unlabelled = (
-                frame.filter(~blank),
-                texts.filter(~blank),
-                unlabelled + int(blank.sum()),
+def _parts(
+    sources: Sequence[Source], settings: Settings, reading: Reading, rules: flows.Rules | None
+) -> list[Part]:
+    """Tables are read side by side.
+
+    Flows share one tally, and captures are cut to match the rest, so they wait.
+    """
+    read: dict[int, Part] = {}
+    pool = ThreadPoolExecutor(_FILES_AT_ONCE)
+    try:
+        ahead = {
+            n: pool.submit(read_part, each, settings, reading, rules)
+            for n, each in enumerate(sources)
+            if len(sources) > 1 and not each.kind_of_flows
+        }
+        for n, source in captures_last(sources):
+            timeout = timeout_for_captures(
+                settings.active_timeout, [part.active_timeout for part in read.values()]
             )
-        part.left_out |= _left_out(frame.columns, part, settings)
-        part.cells.append(Cells.of(frame, sorted(frame.columns - part.left_out.keys())))
-        part.texts.append(texts)
-        part.marks.append(marks_of(frame))
-    if unlabelled:
-        reading.notes.append(f"{source}: {unlabelled:,} rows have no label and were left out.")
-    if not any(map(len, part.cells)):
-        raise FedsentryError(
-            f"{source} has no rows. Give a table with a header and at least one labelled row."
-        )
-    return part
+            read[n] = (
+                ahead[n].result()
+                if n in ahead
+                else read_part(source, settings, replace(reading, active_timeout=timeout), rules)
+            )
+            _check_alike(next(iter(read.values())), read[n])
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return [read[n] for n in range(len(sources))]
 
 
-def _text(frame: pl.DataFrame, column: str) -> pl.Series:
-    if column not in frame.columns:
-        return pl.repeat("", frame.height, dtype=pl.String, eager=True)
-    series = frame[column]
-    return (
-        as_text(series.fill_nan(None) if series.dtype.is_float() else series).str.strip_chars().fill_null("")
-    )
-
-
-def _labels(frame: pl.DataFrame, part: _Part, ruled: pl.Series | None) -> pl.Series:
-    written = _text(frame, part.label or "")
-    if part.label and part.active_timeout is not None:
-        # Zeek's reader takes a dash as unset, but IoT-23 gives it as the detailed label of benign flows.
-        written = written.replace("", "-") if "history" in frame.columns else written
-    if ruled is not None:
-        return ruled.fill_null(written)
-    if part.label:
-        return written
-    name, content = part.source.file_label, part.source.content
-    if not isinstance(content, Path):
-        raise FedsentryError(
-            f"No label column was recognised among {listing(frame.columns)}. Name it with label=."
-        )
-    if part.edition and known.clean_name(stem_of(content)):
-        name = stem_of(content)
-    return pl.repeat(name, frame.height, dtype=pl.String, eager=True)
-
-
-def _left_out(columns: Sequence[str], part: _Part, settings: Settings) -> dict[str, str]:
-    leaks, keep = known.leaks_in(part.edition), set(map(key_of, settings.keep))
-    reasons = {
-        key: reason
-        for key in columns
-        if key not in keep and (reason := leaks.get(key) or why_not_a_feature(key))
-    }
-    if settings.epsilon:
-        reasons |= {key: "under privacy: it sums up other rows" for key in columns if is_context(key)}
-    reasons |= dict.fromkeys(map(key_of, settings.drop), "asked for with --drop")
-    reasons |= {key_of(settings.site_column): "names the sites", part.label or "": "the label"}
-    return {key: reason for key, reason in reasons.items() if key in columns}
-
-
-def _check_alike(first: _Part, last: _Part) -> None:
+def _check_alike(first: Part, last: Part) -> None:
     both_flows = first.active_timeout is not None and last.active_timeout is not None
     if first.edition and last.edition and first.edition != last.edition:
         raise FedsentryError(
@@ -235,7 +150,7 @@ def _check_alike(first: _Part, last: _Part) -> None:
         )
 
 
-def _not_shared(parts: list[_Part]) -> dict[str, str]:
+def _not_shared(parts: list[Part]) -> dict[str, str]:
     """A column that only some files have would tell the files apart, and often the classes with them."""
     training = [part for part in parts if not part.source.is_test]
     usable = {key for part in training for key in part.titles.keys() - part.left_out.keys()}

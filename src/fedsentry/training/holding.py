@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedsentry.algorithms.parts import Vector
+from fedsentry.parallel import Result, in_parallel
 from fedsentry.runs.model_file import Card
 from fedsentry.traffic.cells import Cells, Rows
 from fedsentry.traffic.labels import Labels
@@ -15,7 +16,6 @@ from fedsentry.training.alarms import ScoreCounts, count_scores
 from fedsentry.training.examples import Examples
 from fedsentry.training.kernel import kernel_for
 from fedsentry.training.metrics import Tally, total
-from fedsentry.training.parallel import Result, in_parallel
 
 _ROWS_A_TASK = 8_192
 

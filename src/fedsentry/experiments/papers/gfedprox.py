@@ -13,8 +13,8 @@ from fedsentry.errors import FedsentryError
 from fedsentry.experiments.papers.request import Figures, Reproduction, Request
 from fedsentry.traffic.formats import read_file
 from fedsentry.traffic.names import key_of
+from fedsentry.traffic.part import keyed
 from fedsentry.traffic.stream import Reading
-from fedsentry.traffic.table import keyed
 
 
 def run(request: Request) -> Reproduction:

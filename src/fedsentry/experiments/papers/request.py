@@ -29,7 +29,8 @@ class Request:
         if found := sorted(self.folder().rglob(pattern)):
             return found[0]
         raise FedsentryError(
-            f"There is no {pattern} under {self.data}. Download it there; docs/papers.md says from where."
+            f"There is no {pattern} under {self.data}. "
+            "Download it there; docs/experiments.md says what is needed."
         )
 
     def folder(self) -> Path:

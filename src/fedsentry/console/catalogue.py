@@ -70,7 +70,8 @@ class Catalogue:
 
     def run(self, name: str) -> Run:
         path = self.folder(name).path
-        reader = self._readers[name] = self._readers.pop(name, None) or HistoryReader(path)
+        reader = self._readers.pop(name) if name in self._readers else HistoryReader(path)
+        self._readers[name] = reader
         if len(self._readers) > _RUNS_KEPT:
             del self._readers[next(iter(self._readers))]
         return read_run(path, self.title(name), reader)

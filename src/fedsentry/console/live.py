@@ -99,12 +99,11 @@ def site_page(run: Run, name: str) -> Page:
         if len(known(site[field])):
             kernel.append(Figure(title, draw(rounds, {unit: site[field][0]}, unit), note))
     if len(known(site["outcome"])):
-        kernel.append(
-            Figure("Its updates by round", charts.outcomes(rounds, [name], site["outcome"], OUTCOMES))
-        )
+        chart = charts.outcomes(rounds, [name], site["outcome"], OUTCOMES)
+        kernel.insert(0, Figure("Its updates by round", chart, wide=True))
     return Page(
         title=name,
-        subtitle=f"A site of {run.name}",
+        subtitle=f"A site in the run {run.name}",
         answer=gkernel.why(run, site) or "This site has not been flagged, rejected or late.",
         tiles=[
             Tile("Verdict", gkernel.verdict(run, site).text),

@@ -69,7 +69,7 @@ def side_by_side(runs: Mapping[str, Run]) -> Page:
     return Page(
         "Side by side",
         counted(len(runs), "run"),
-        lead=Table("At the last round", ("Run", *HEADER), rows, words=(0, 1, 2)),
+        lead=Table("At the last round", ("Run", *HEADER), rows, "By the likeliest class.", (0, 1, 2)),
         sections=[
             Section("Scores", figures),
             Section(

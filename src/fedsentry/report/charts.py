@@ -11,7 +11,7 @@ Chart = dict[str, Any]
 MOST_LINES = 7
 # A higher chart would leave a hole beside it.
 TALL = 560
-_MOST_POINTS, _MOST_COLUMNS = 500, 50
+_MOST_POINTS, _MOST_COLUMNS = 200, 50
 _DASHES = ("solid", [7, 3], [2, 2])
 _SYMBOLS = ("circle", "rect", "triangle", "diamond")
 _VIRIDIS = ["#440154", "#3b528b", "#21918c", "#5ec962", "#fde725"]

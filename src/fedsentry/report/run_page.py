@@ -57,7 +57,7 @@ def report_page(run: Run, notes: Sequence[str] = ()) -> Page:
     return replace(run_page(run), notes=[*notes, *going])
 
 
-def settings_section(settings: dict[str, object], title: str = "Every setting, as resolved") -> Section:
+def settings_section(settings: dict[str, object], title: str = "As resolved for this run") -> Section:
     items = {key: setting(value) for key, value in settings.items()}
     return Section("Settings", [Pairs(title, items) if items else None])
 

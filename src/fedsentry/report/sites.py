@@ -64,8 +64,9 @@ def sites_section(run: Run) -> Section:
         names = run.card.classes or list(dict.fromkeys(name for each in held.values() for name in each))
         counts_ = np.array([[each.get(name, 0) for name in names] for each in held.values()], float)
         chart = charts.matrix(names, list(held), counts_, ("class", ""))
+        noise = ", with privacy noise" if run.privacy else ""
         classes = Figure(
-            "Classes by site", chart, f"Per cent of each site's training rows.{cut}", len(names) > 15
+            "Classes by site", chart, f"Per cent of each site's training rows{noise}.{cut}", len(names) > 15
         )
     return Section("Sites", [scores, classes])
 

@@ -80,16 +80,15 @@ class RemoteSites:
         while True:
             names = [name for name in expected() if name in self.board.members]
             missing = set(names) - set(present())
-            needed = max(1, _share(self.settings.quorum, len(names)))
+            needed = max(1, _share(self.settings.quorum if grace < math.inf else 1, len(names)))
             quorate = len(names) - len(missing) >= needed
             ends = min(ends, time.monotonic() + grace) if quorate else math.inf
             if quorate and (missing <= self.attendance.refusing().keys() or time.monotonic() >= ends):
                 return
             if self.folder.stop_asked:
                 raise StoppedError
-            self.show(
-                "registering", missing, "" if quorate else f"{needed} of {len(names)} sites are needed."
-            )
+            lack = f"The run needs {needed} of {len(names)} sites." if names else "No site is approved yet."
+            self.show("registering", missing, "" if quorate else lack)
             self.attendance.poll()
 
     def show(self, phase: str, waiting_for: Collection[str] = (), message: str = "") -> None:

@@ -13,13 +13,14 @@ from typing import Self
 from fedsentry.deployment import certificates, messages
 from fedsentry.deployment.authority import Authority, Member
 from fedsentry.deployment.messages import Envelope
-from fedsentry.engines.codec import MalformedError, decode
+from fedsentry.engines.codec import MOST_BYTES, MalformedError, decode
 from fedsentry.engines.flare.driver import Line, Listening
 from fedsentry.engines.flare.end import End
 from fedsentry.errors import FedsentryError
 
 log = logging.getLogger(__name__)
 _PATIENCE = 0.2
+_ROOM_FOR_SCORES = 1 << 20  # a reply is as large as its task, and a confusion matrix more
 
 
 @dataclass(eq=False)
@@ -81,6 +82,11 @@ class Switchboard:
     def ask(self, caller: Caller, question: object) -> None:
         number = next(self._numbers)
         payload = messages.sealed(question, number)
+        if len(payload) > MOST_BYTES - _ROOM_FOR_SCORES:
+            raise FedsentryError(
+                f"The model needs messages of {len(payload) >> 20} MiB, and the limit is "
+                f"{(MOST_BYTES - _ROOM_FOR_SCORES) >> 20}. Choose a smaller model, or lower `hidden`."
+            )
         caller.question, caller.question_bytes, caller.number = question, len(payload), number
         self.end.send(caller.line.peer, payload)
 

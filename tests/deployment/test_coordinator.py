@@ -180,7 +180,13 @@ def test_one_site_cannot_declare_an_attack_benign_or_choose_the_exporter():
 
 @pytest.mark.parametrize(
     "column",
-    [Column({2**40: 20}), Column({1: -20}), Column(moments=(20, np.nan, 1)), Column(moments=(20, 0, -1))],
+    [
+        Column({2**40: 20}),
+        Column({1: -20}),
+        Column(noise=1e9),
+        Column(moments=(20, np.nan, 1)),
+        Column(moments=(20, 0, -1)),
+    ],
 )
 def test_an_impossible_summary_is_refused(column):
     assert vetting.registration(Registration(Summary({"a": 5}, {"x": Column()}), 5, 5, False), 9).rows == 5

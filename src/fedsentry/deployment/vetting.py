@@ -41,6 +41,7 @@ def registration(answer: object, most: int) -> Registration:
     if not (
         0 < summary.rows <= answer.train_rows <= answer.rows
         and len({name.casefold() for name in summary.classes}) == len(summary.classes) <= MAX_CLASSES
+        and not summary.other_rows
         and set(summary.benign) <= summary.classes.keys()
         and 0 <= (summary.active_timeout or 0) < math.inf
     ):
@@ -85,6 +86,7 @@ def _column(column: Column, most: int) -> Column:
         all(abs(cell) <= _LAST_CELL for cell in column.histogram)
         and len(column.words) <= MAX_WORDS
         and _all_positive([*column.histogram.values(), *column.words.values()])
+        and not column.noise
         and count >= 0
         and abs(mean) <= _LARGEST_FLOAT
         and 0 <= variance <= _LARGEST_FLOAT**2

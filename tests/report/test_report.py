@@ -137,6 +137,8 @@ def test_a_folder_that_is_no_run_or_is_damaged_is_refused_in_words(tmp_path):
     Federation(tmp_path, hospitals("a")).play().finish(sites=["a"])
     with pytest.raises(FedsentryError, match=r"summary\.json is damaged"):
         write_report(tmp_path)
+    with pytest.raises(FedsentryError, match=r"ends in \.html"):
+        write_report(tmp_path, out=tmp_path / "events.jsonl")
 
 
 def test_the_report_and_the_console_load_neither_jax_nor_polars():

@@ -19,6 +19,8 @@ def write_report(path: Path, members: bool = False, out: Path | None = None) -> 
 
     With `members`, it leaves out the sites that do not share their scores.
     """
+    if out and (out.is_dir() or out.suffix.lower() not in (".html", ".htm")):
+        raise FedsentryError(f"{out} is no name for a report. Give --out a file that ends in .html.")
     content = standalone(_page(path, members))
     out = out or path / ("report-members.html" if members else "report.html")
     with replacing(out) as file:

@@ -52,7 +52,8 @@ def test_a_job_that_carries_code_or_a_path_is_refused(threaded, tmp_path, monkey
     smuggling = Prepare(card.model_copy(update={"model": "smuggled:factory"}), (0.5, 0.25, 0.25), 1, ())
     assert "not the job's" in ask(threaded, smuggling).reason
     assert "smuggled" not in sys.modules
-    assert "another run called run" in ask(threaded, replace(JOB, id="1" * 16)).reason
+    for other in (replace(JOB, id="1" * 16), job_with(batch=1)):
+        assert "another run called run" in ask(threaded, other).reason
 
 
 def test_an_own_model_is_accepted_where_the_site_allows_it(threaded):

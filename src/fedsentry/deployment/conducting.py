@@ -84,7 +84,7 @@ class Conductor:
             self._make_plan()
             grace = self.settings.deadline
         self.folder.start(self.sites.plan.settings, self.facts)
-        expected = {*self.facts["sites"], *self.attendance.registered()}
+        expected = {*self.facts["sites"], *self.attendance.registered()} or set(self.board.members)
         try:
             self.sites.gather(lambda: {*expected, *self.attendance.ready()}, self.attendance.ready, grace)
         except StoppedError:

@@ -42,6 +42,14 @@ class AcceptedJob(Record):
     id: str
     settings: dict[str, Any]
 
+    def goes_on_as(self, job: Job) -> bool:
+        """A resumed job may be more or less patient, and no more: the record must stay true."""
+        began, now = (
+            Settings.checked(each).model_dump(exclude={"deadline", "quorum"})
+            for each in (self.settings, job.settings)
+        )
+        return (self.id, began) == (job.id, now)
+
 
 class OwnScores(Record):
     validation: Scores | None
@@ -61,7 +69,7 @@ class Participation:
         self.job, self.own, self.settings = job, premises.own, accepted(job, premises.own)
         self.folder = premises.folder / "runs" / job.run
         record = self.folder / "job.json"
-        if record.exists() and AcceptedJob.load(record).id != job.id:
+        if record.exists() and not AcceptedJob.load(record).goes_on_as(job):
             raise RefusedError(
                 f"This site holds another run called {job.run}. Submit the job under a new name."
             )

@@ -35,7 +35,8 @@ class RemoteSites:
         self.settings, self.folder = settings, folder
         self.rows: dict[str, int] = {}  # the sites of the run, shared with the round loop
         self.round = 0
-        self._shown: dict[str, Any] = {}
+        self._logged: dict[str, Any] = {}
+        self._said = ""
 
     def summarise(self, encoding: str) -> dict[str, Summary]:
         self.gather(lambda: self.board.members, self.attendance.registered, self.settings.deadline)
@@ -98,12 +99,14 @@ class RemoteSites:
         event = {"event": "phase", "phase": phase, "round": self.round}
         event |= {"connected": list(in_order(self.board.callers)), "waiting_for": waiting}
         event["message"] = " ".join(filter(None, parts))
-        if event != self._shown:
-            self._shown = event
+        if event != self._logged:
             self.folder.log(event)
-            level = logging.WARNING if message and phase not in ("registering", "stopping") else logging.INFO
-            whom = f" Waiting for {listing(waiting)}." if waiting else ""
-            log.log(level, "%s: round %d. %s", phase, self.round, f"{message}{whom}".strip())
+        whom = f"Waiting for {listing(waiting)}." if waiting else ""
+        line = " ".join(filter(None, [f"{phase}: round {self.round}.", message, whom]))
+        if line != self._said:
+            troubled = message and phase not in ("registering", "stopping")
+            log.log(logging.WARNING if troubled else logging.INFO, "%s", line)
+        self._logged, self._said = event, line
 
     def _ask(self, questions: Mapping[str, object], phase: str, quorum: float = 0) -> dict[str, object]:
         """A site that still owes an earlier answer is not asked, so it holds up one round and no more."""

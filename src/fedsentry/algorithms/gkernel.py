@@ -22,6 +22,8 @@ GATE_DEVIATION = 0.15
 NORM_BOUND = 2.5
 # Below this loss a site has next to nothing left to learn, and how far below tells nothing.
 SETTLED_LOSS = 0.03
+# The median of this many sites is as good a centre as that of a thousand.
+_MOST_FOR_CENTRE = 65
 _STILL_LEARNING = 10  # times the median loss
 _MOST_FOR_LOSS, _LARGE_SITE = 3.0, 4.0
 
@@ -48,17 +50,23 @@ def judge(updates: Sequence[Update], settings: Settings) -> list[Verdict]:
     rows = np.array([update.rows for update in updates], np.float64)
     losses = None if settings.epsilon else np.array([update.loss for update in updates], np.float64)
     # Under privacy an update is mostly noise, which was divided by the site's rows.
-    scaled = [update.delta * update.rows ** (1.0 if settings.epsilon else -0.5) for update in updates]
-    gated = settings.gate != "none"
-    if len(updates) < LEAST_SITES:
-        too_long = gated & _beyond(NORM_BOUND, np.array([_norm(each) for each in scaled]), rows, None)
-        reasons = ["too large" if each else None for each in too_long]
+    scales = (rows ** (1.0 if settings.epsilon else -0.5)).tolist()
+    gated, few = settings.gate != "none", len(updates) < LEAST_SITES
+    voters = np.linspace(0, len(updates) - 1, min(len(updates), _MOST_FOR_CENTRE)).round().astype(int)
+    centre = np.float32(0) if few else coordinate_median([updates[n].delta * scales[n] for n in voters])
+
+    def measure(n: int) -> tuple[float, float | None]:
+        return _norm(updates[n].delta * scales[n] - centre), kurtosis(updates[n].delta)
+
+    lengths, kurtoses = zip(*map(measure, range(len(updates))), strict=True)
+    distances = np.array(lengths)
+    if few:
+        too_long = gated & _beyond(NORM_BOUND, distances, rows, None)
         return [
-            Verdict(kurtosis(each), rejected=reason) for each, reason in zip(scaled, reasons, strict=True)
+            Verdict(each, rejected="too large" if long else None)
+            for each, long in zip(kurtoses, too_long, strict=True)
         ]
 
-    centre = coordinate_median(scaled)
-    distances = np.array([_norm(each - centre) for each in scaled])
     loss_z: Sequence[float | None] = (
         [None] * len(rows)
         if losses is None
@@ -69,10 +77,10 @@ def judge(updates: Sequence[Update], settings: Settings) -> list[Verdict]:
         math.exp(min(settings.gate_width * GATE_DEVIATION, 100)), distances, rows, losses
     )
     z, verdicts = z_of(settings.significance), []
-    for each, loss, distance, far in zip(scaled, loss_z, distance_z, too_far, strict=True):
+    for each, loss, distance, far in zip(kurtoses, loss_z, distance_z, too_far, strict=True):
         flagged = bool(max(loss or 0, distance) > z or far)
         rejected = "too far" if far else "flagged" if flagged and settings.gate == "flagged" else None
-        verdicts.append(Verdict(kurtosis(each), loss, distance, flagged, rejected))
+        verdicts.append(Verdict(each, loss, distance, flagged, rejected))
     return verdicts
 
 
@@ -97,9 +105,12 @@ def flags_when_settled(sites: Sequence[Mapping[str, Any]], settings: Settings) -
 
 def kurtosis(vector: Vector) -> float | None:
     """3 for a normal distribution."""
-    squares = np.square(vector - vector.mean(dtype=np.float64), dtype=np.float64)
-    variance = float(squares.mean())
-    return float(np.square(squares).mean()) / variance**2 if variance else None
+    centred = vector - vector.mean()
+    if not (length := _norm(centred)):
+        return None
+    centred /= length
+    found = len(vector) * _norm(np.square(centred, out=centred)) ** 2
+    return found if math.isfinite(found) else None
 
 
 def _beyond(bound: float, lengths: Vector, rows: Vector, losses: Vector | None) -> np.ndarray:
@@ -114,7 +125,9 @@ def _beyond(bound: float, lengths: Vector, rows: Vector, losses: Vector | None) 
 
 
 def _norm(vector: Vector) -> float:
-    return float(np.sqrt(np.square(vector, dtype=np.float64).sum()))
+    """In double precision only where single runs out."""
+    squared = float(np.einsum("i,i", vector, vector))
+    return math.sqrt(squared if 1e-30 < squared < math.inf else np.square(vector, dtype=np.float64).sum())
 
 
 def _deviations(values: Vector, spread: str) -> list[float]:

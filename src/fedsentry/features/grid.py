@@ -1,6 +1,6 @@
-"""The fixed signed-log grid on which sites count their numbers: eight cells an octave.
+"""The fixed signed-log grid on which sites count their numbers: 32 cells an octave.
 
-A cell is a float32's sign, exponent and first three mantissa bits, so its bounds are exact.
+A cell is a float32's sign, exponent and first five mantissa bits, so its bounds are exact.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 # A count of fewer rows than this never leaves a site.
 LEAST_ROWS = 20
 SMALLEST, LARGEST = 2.0**-40, 2.0**100
-_SHIFT = 20
+_SHIFT = 18
 
 Histogram = dict[int, int]
 

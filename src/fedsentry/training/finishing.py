@@ -7,11 +7,13 @@ import numpy as np
 
 from fedsentry.algorithms.parts import Vector
 from fedsentry.runs.model_file import Card
+from fedsentry.settings import Settings
 from fedsentry.training.alarms import ScoreCounts, rates_at, threshold_for
 from fedsentry.training.protocol import Plan, Sites
 
 # Enough to speak for the rest, so that a thousand sites finish as fast as twenty.
 _SITES_ASKED = 20
+_WELL_OVER = 0.04
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,16 @@ def finish(
     # A pixel's importance is of no use, and costs far more than a column's.
     effects = sites.explain(largest, model, card.baseline) if card.encoder.encoding != "raw" else {}
     return Finished(card, model, {"alerting": alerting, "importance": _importance(card, effects, rows)})
+
+
+def over_budget(finished: Finished, settings: Settings) -> list[str]:
+    test = (finished.findings["alerting"] or {}).get("test") or {}
+    if (rate := test.get("false_alarm_rate") or 0) <= settings.false_alarms + _WELL_OVER:
+        return []
+    return [
+        f"{rate:.0%} of the benign test rows would raise an alert. "
+        "Before you deploy the model, `fedsentry calibrate` it."
+    ]
 
 
 def _summed(counts: list[ScoreCounts | None]) -> ScoreCounts | None:

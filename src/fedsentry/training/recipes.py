@@ -33,7 +33,7 @@ RECIPES: dict[str, dict[str, object]] = {
 PRIVATE: dict[str, dict[str, object]] = {
     # Validation counts are not worth their budget. Every weight takes noise, so a small model learns more.
     "both": {"site_split": "90/0/10", "epochs": 1},
-    "tuned": {"hidden": 32, "bins": 8, "optimizer": "sgd", "lr": 1.0},
+    "tuned": {"hidden": 32, "bins": 8, "optimizer": "sgd", "lr": 1.0, "class_weight_power": 0.3},
 }
 
 
@@ -70,7 +70,7 @@ def _implied(settings: Settings) -> dict[str, Any]:
     if settings.model == "cnn":
         values["encoding"] = "raw"
         if settings.recipe == "tuned":
-            values["lr"] /= 10
+            values["lr"] /= 5
     return values
 
 

@@ -187,7 +187,9 @@ def test_sites_batched_as_on_a_gpu_give_the_threaded_model(settings, tmp_path):
 
 
 def test_part_of_an_epoch_takes_that_part_of_the_steps(tmp_path):
-    run = fedsentry.train(flows(8000), tmp_path, sites=1, site_split="100/0/0", rounds=1, epochs=0.25)
+    run = fedsentry.train(
+        flows(8000), tmp_path, sites=1, site_split="100/0/0", rounds=1, epochs=0.25, batch=64
+    )
     assert run.rounds()[0]["sites"]["site-1"]["steps"] == 6400 / 64 / 4
 
 

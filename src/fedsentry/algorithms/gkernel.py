@@ -74,7 +74,10 @@ def judge(updates: Sequence[Update], settings: Settings) -> list[Verdict]:
     )
     distance_z = _deviations(distances, settings.spread)
     too_far = gated & _beyond(
-        math.exp(min(settings.gate_width * GATE_DEVIATION, 100)), distances, rows, losses
+        math.exp(min(settings.gate_width * GATE_DEVIATION, 100)),
+        distances,
+        rows,
+        losses if settings.optimizer == "sgd" else None,
     )
     z, verdicts = z_of(settings.significance), []
     for each, loss, distance, far in zip(kurtoses, loss_z, distance_z, too_far, strict=True):
@@ -119,7 +122,8 @@ def _beyond(bound: float, lengths: Vector, rows: Vector, losses: Vector | None) 
     # A tiny site takes a whole step however few its rows, and a huge one's steps may all point one way.
     allowance = np.sqrt(np.maximum(np.maximum(1 / size, size) / _LARGE_SITE, 1))
     if losses is not None:
-        # A gradient grows as the root of the loss, so a site that the model serves badly pulls harder.
+        # A gradient grows as the root of the loss, so under SGD a site that the model serves badly pulls
+        # harder. Adam's steps do not grow, and there this would only let in a site that raises its own loss.
         allowance *= np.clip(np.sqrt(losses / max(float(np.median(losses)), 1e-30)), 1, _MOST_FOR_LOSS)
     return np.greater(lengths, bound * allowance * np.median(lengths))
 

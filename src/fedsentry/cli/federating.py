@@ -238,6 +238,9 @@ def start_site(
     share_scores: Annotated[
         bool, typer.Option("--share-scores", help="let a report for all members show this site")
     ] = False,
+    max_epsilon: Annotated[
+        float | None, typer.Option(metavar="E", help="take only private jobs, up to this ε in all")
+    ] = None,
     address: Annotated[
         str | None, typer.Option("--coordinator", metavar="HOST[:PORT]", help="[default: the invitation's]")
     ] = None,
@@ -250,7 +253,9 @@ def start_site(
     from fedsentry.deployment.policy import SiteSettings
 
     given = _given(data=data or None, label=label, benign=benign, drop=drop, keep=keep, rules=rules)
-    given |= _given(models=models, shares_scores=share_scores or None, coordinator=address)
+    given |= _given(
+        models=models, shares_scores=share_scores or None, coordinator=address, max_epsilon=max_epsilon
+    )
     default = folder / "site.toml"
     own = SiteSettings.read(config or (default if default.exists() else None), given)
     if not own.data:

@@ -22,6 +22,7 @@ from fedsentry.engines.codec import MalformedError, decode
 from fedsentry.engines.flare.driver import Dialling, Line, UnwelcomeError
 from fedsentry.engines.flare.end import End
 from fedsentry.errors import FedsentryError
+from fedsentry.privacy.accounting import require_accountant
 from fedsentry.runs import storage
 from fedsentry.settings import Settings
 from fedsentry.training.protocol import Task
@@ -39,6 +40,8 @@ def serve_site(folder: SiteFolder, own: SiteSettings, once: bool = False) -> Non
         raise FedsentryError(f"{name} has no certificate yet. Install the operator's with `site install`.")
     certificates.check_life(folder.identity, _RENEW)
     premises = Premises(name, own, folder.path, lambda job: read_holdings(name, own, job))
+    if own.max_epsilon:
+        require_accountant()
     with serving(folder.path, "site"):
         # A mistake in the data should stop this command, and not surface days later in a job.
         log.info("%s holds %s rows.", name, f"{sum(map(len, premises.holdings(Settings()))):,}")
@@ -105,6 +108,9 @@ class Agent:
             log.error("error: %s", error, exc_info=not isinstance(error, FedsentryError))
             answer, self.part = Refusal(FAILED, lasting=False), None
         usage[messages.phase_of(envelope.kind)] = self.meter.lap()
+        # Time and memory grow with the rows, and no budget covers them.
+        if not self.part or self.part.settings.epsilon:
+            usage = {}
         self._send(answer, envelope.number, usage, question.round if isinstance(question, Task) else None)
         return isinstance(question, Result) and not isinstance(answer, Refusal)
 

@@ -83,7 +83,9 @@ class Attendance:
 
     def _register(self, caller: Caller, content: object) -> None:
         most = self.board.members[caller.name].rows
-        self.registrations[caller.name] = vetting.registration(content, most)
+        self.registrations[caller.name] = vetting.registration(
+            content, most, bool(self.job.settings["epsilon"])
+        )
         self._registered.add(caller)
         self._retry_at.pop(caller, None)
         if isinstance(content, Registration) and content.train_rows > most:

@@ -14,6 +14,8 @@ from fedsentry.deployment.own_data import Holdings, conformed
 from fedsentry.deployment.policy import RefusedError, SiteSettings, accepted
 from fedsentry.errors import listing
 from fedsentry.features.summary import Summary
+from fedsentry.privacy.accounting import Terms
+from fedsentry.privacy.ledger import Ledger, OverBudgetError
 from fedsentry.runs.model_file import NAME, save_model
 from fedsentry.runs.site_state import SiteState
 from fedsentry.settings import Settings
@@ -21,6 +23,7 @@ from fedsentry.simulation.faults import spoilt
 from fedsentry.traffic.names import key_of
 from fedsentry.training.kernel import kernel_for
 from fedsentry.training.metrics import Scores, full_scores
+from fedsentry.training.private_site import PrivateSite
 from fedsentry.training.protocol import Plan, Task
 from fedsentry.training.site import Site
 
@@ -58,10 +61,14 @@ class OwnScores(Record):
 
 def site_for(premises: Premises, job: Job, settings: Settings) -> Site:
     """Every site in a process of its own is built here."""
-    if settings.epsilon:
-        raise RefusedError("The job asks for differential privacy, which only a simulated site can give.")
     state = SiteState(premises.folder / "runs" / job.run / "state")
-    return spoilt(Site(premises.name, *premises.holdings(settings), state), premises.fault)
+    site = Site(premises.name, *premises.holdings(settings), state)
+    ledger = Ledger(premises.folder / "privacy", premises.own.max_epsilon, premises.own.max_delta)
+    try:
+        account = ledger.admit(job.id, Terms.of(settings) if settings.epsilon else None)
+    except OverBudgetError as error:
+        raise RefusedError(str(error)) from None
+    return spoilt(PrivateSite(site, settings, account) if account else site, premises.fault)
 
 
 class Participation:
@@ -75,9 +82,8 @@ class Participation:
             )
         self.site = site_for(premises, job, self.settings)
         AcceptedJob(id=job.id, settings=job.settings).save(record)
-        self.registration = Registration(
-            self._summary(), sum(map(len, self.site.holdings)), self.site.rows, self.own.shares_scores
-        )
+        rows = self.site.rows if self.settings.epsilon else sum(map(len, self.site.holdings))
+        self.registration = Registration(self._summary(), rows, self.site.rows, self.own.shares_scores)
 
     def answer(self, question: object) -> object:
         match question:
@@ -99,7 +105,9 @@ class Participation:
         return Done()
 
     def _summary(self) -> Summary:
-        summary, held = self.site.summarise(self.settings.encoding), self.site.holdings[0].classes.counts()
+        summary = self.site.summarise(self.settings.encoding)
+        # Under privacy nothing but the noisy summary may decide what is told.
+        held = summary.classes if self.settings.epsilon else self.site.holdings[0].classes.counts()
         # A label on a single row is more likely a slipped cell, with anything in it, than a class.
         named = [name for name, rows in held.items() if rows >= self.own.least_class_rows]
         if stray := [name for name in held if name not in named]:
@@ -136,7 +144,7 @@ class Participation:
         card, agreed = result.card, self.site.plan.card
         if (card.model, card.shape, card.classes) != (agreed.model, agreed.shape, agreed.classes):
             raise RefusedError("The finished model is not the one that was agreed on.")
-        found = self.site.evaluate(result.model)
+        found = self.site.scores(result.model)
         save_model(self.folder / NAME, card, kernel_for(card.model, card.shape).layout.part(result.model))
         scores = OwnScores(validation=full_scores(found.validation, card), test=full_scores(found.test, card))
         scores.save(self.folder / "scores.json")

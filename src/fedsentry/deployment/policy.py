@@ -34,6 +34,8 @@ class SiteSettings(BaseModel):
     models: tuple[str, ...] = ()  # own models that a job may name
     shares_scores: bool = False  # whether a report for all members may show this site
     least_class_rows: int = Field(2, ge=0)  # a label on fewer rows is never named to the coordinator
+    max_epsilon: float | None = Field(None, gt=0)  # take only private jobs, up to this much in all
+    max_delta: float = Field(1e-6, gt=0, lt=1)
     coordinator: str = ""  # its address, if not the invitation's
 
     @field_validator("data", "benign", "drop", "keep", "models", mode="before")

@@ -16,7 +16,7 @@ from fedsentry.algorithms import CLIENT_RULES
 from fedsentry.algorithms.parts import Update, Vector
 from fedsentry.deployment.messages import Effects, Registration
 from fedsentry.engines.codec import MalformedError
-from fedsentry.features.grid import LARGEST, cells_of
+from fedsentry.features.grid import COARSE_CELLS, LARGEST, cells_of
 from fedsentry.features.summary import MAX_WORDS, Column
 from fedsentry.runs.model_file import Card
 from fedsentry.traffic.labels import MAX_CLASSES
@@ -27,6 +27,7 @@ from fedsentry.training.protocol import Evaluation, Plan, Reply, Review
 Counted = TypeVar("Counted")
 
 _LAST_CELL = int(cells_of(np.array([LARGEST], np.float32))[0])
+_NOISE_ALLOWED = 10_000
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 # An attribution is a part of a probability, and only parts that cancel can exceed 1.
 _LARGEST_EFFECT = 1e6
@@ -34,19 +35,22 @@ _LARGEST_EFFECT = 1e6
 _NO_UPDATE = Reply(Update(np.empty(0, np.float32), 0, 0, 0.0))
 
 
-def registration(answer: object, most: int) -> Registration:
+def registration(answer: object, most: int, private: bool = False) -> Registration:
     if not isinstance(answer, Registration):
         raise MalformedError("not a registration")
     summary, train_rows = answer.summary, min(answer.train_rows, most)
     if not (
         0 < summary.rows <= answer.train_rows <= answer.rows
         and len({name.casefold() for name in summary.classes}) == len(summary.classes) <= MAX_CLASSES
-        and not summary.other_rows
+        and 0 <= summary.other_rows <= private * answer.train_rows
         and set(summary.benign) <= summary.classes.keys()
         and 0 <= (summary.active_timeout or 0) < math.inf
     ):
         raise MalformedError("a registration that contradicts itself")
-    columns = {name: _column(each, train_rows) for name, each in summary.columns.items()}
+    columns = {
+        name: (_noisy_column if private else _column)(each, train_rows)
+        for name, each in summary.columns.items()
+    }
     summary = replace(summary, classes=_within(summary.classes, train_rows), columns=columns)
     return Registration(summary, min(answer.rows, most), train_rows, answer.shares_scores)
 
@@ -97,6 +101,17 @@ def _column(column: Column, most: int) -> Column:
         histogram=_within(column.histogram, most),
         words=_within(column.words, most),
         moments=(min(count, most), mean, variance),
+    )
+
+
+def _noisy_column(column: Column, most: int) -> Column:
+    """Its counts may be negative, and add up to more than its rows."""
+    if not (column.histogram.keys() <= set(COARSE_CELLS.tolist()) and 0 <= column.noise < math.inf):
+        raise MalformedError("a registration with impossible counts")
+    bound = most + _NOISE_ALLOWED
+    histogram = {cell: min(max(count, -bound), bound) for cell, count in column.histogram.items()}
+    return replace(
+        _column(replace(column, histogram={}, noise=0.0), most), histogram=histogram, noise=column.noise
     )
 
 

@@ -59,7 +59,8 @@ def reproduce(
     )
     found = EXPERIMENTS[name](request)
     changed = [
-        f"{key} is {value} here" + (f" and {theirs[key]} in the paper." if key in theirs else ".")
+        f"{key} is {str(value).removesuffix('.0')} here"
+        + (f" and {theirs[key]} in the paper." if key in theirs else ".")
         for key, value in changes.items()
         if value != theirs.get(key) and key not in ("seed", "threads")
     ]

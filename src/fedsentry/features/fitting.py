@@ -1,6 +1,7 @@
 """The coordinator's side: choose the columns and fit the encoder, from the sites' summaries alone."""
 
 import math
+import statistics
 from collections import Counter
 from collections.abc import Sequence
 
@@ -82,7 +83,8 @@ def _feature(name: str, columns: list[Column], settings: Settings) -> Feature:
         words.update(column.words)
         summed.update(column.histogram)
     named = tuple(sorted(commonest(words)))
-    least = _NOISE_FLOOR * math.hypot(*(column.noise for column in columns))
+    # By the median, so that one site cannot drown the rest by claiming noise.
+    least = _NOISE_FLOOR * statistics.median(column.noise for column in columns) * math.sqrt(len(columns))
     counts = {cell: rows for cell, rows in summed.items() if rows > least}
     if settings.encoding == "zscore":
         parts = [column.moments for column in columns]

@@ -17,6 +17,11 @@ SUMMARY_SHARE = 0.1
 NAMES_SHARE = 0.1
 
 
+def require_accountant() -> None:
+    if not importlib.util.find_spec("dp_accounting"):
+        raise FedsentryError("Privacy needs its extra. In the project's folder: pip install '.[privacy]'")
+
+
 @dataclass(frozen=True)
 class Terms:
     """All that the accounting depends on. None of it depends on a site's rows."""
@@ -30,10 +35,7 @@ class Terms:
     @classmethod
     def of(cls, settings: Settings) -> Self:
         assert settings.epsilon is not None
-        if not importlib.util.find_spec("dp_accounting"):
-            raise FedsentryError(
-                "--epsilon needs the privacy extra. In the project's folder: pip install '.[privacy]'"
-            )
+        require_accountant()
         rate = 1.0 if CLIENT_RULES[settings.client_rule].full_batch else settings.sample_rate
         return cls(
             settings.epsilon,

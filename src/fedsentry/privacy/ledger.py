@@ -21,6 +21,10 @@ _NAME = "ledger.json"
 _ROUNDING = 1 + 1e-9
 
 
+class OverBudgetError(FedsentryError):
+    pass
+
+
 @dataclass(frozen=True)
 class Ledger:
     """A job pays its whole ε and δ when it is admitted, and those of all jobs add up."""
@@ -38,7 +42,7 @@ class Ledger:
         if terms is None:
             if self.max_epsilon is None:
                 return None
-            raise FedsentryError(
+            raise OverBudgetError(
                 f"This site takes only private jobs, up to ε = {self.max_epsilon:g} in all. Pass --epsilon."
             )
         key = hashlib.sha256(repr((job, *asdict(terms).values())).encode()).hexdigest()[:32]
@@ -57,7 +61,7 @@ class Ledger:
         asked, limits = {"ε": terms.epsilon, "δ": terms.delta}, (self.max_epsilon, self.max_delta)
         for (name, wanted), spent, most in zip(asked.items(), self.spent(), limits, strict=True):
             if spent + wanted > most * _ROUNDING:
-                raise FedsentryError(
+                raise OverBudgetError(
                     f"The job asks for {name} = {wanted:g}, and this site has {max(most - spent, 0):g}"
                     f" of its {most:g} left. Ask for less."
                 )

@@ -1,8 +1,7 @@
 """Labelled rows that one party holds, and how it scores a model on them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,13 +37,9 @@ class Holding:
     def labels(self) -> Labels:
         return Labels(self.classes.names, self.classes.index[self.rows], self.classes.benign)
 
-    def of_classes(self, names: Sequence[str]) -> Self:
-        return replace(self, rows=self.rows[np.isin(self.classes.names, names)[self.labels.index]])
-
     def examples(self, card: Card) -> Examples:
         place = {name: n for n, name in enumerate(card.classes)}
-        labels = np.array([place.get(name, -1) for name in self.classes.names], np.int32)[self.labels.index]
-        assert (labels >= 0).all()  # the plan has every class that a site reported
+        labels = np.array([place[name] for name in self.classes.names], np.int32)[self.labels.index]
         previous = None if self.previous is None else self.rows.searchsorted(self.previous[self.rows])
         return Examples(card.encoder.pack(self.cells.take(self.rows)), labels, previous)
 

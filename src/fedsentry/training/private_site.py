@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from fedsentry.algorithms.parts import Vector
-from fedsentry.errors import FedsentryError
 from fedsentry.features.summary import Summary
 from fedsentry.privacy.accounting import Terms
 from fedsentry.privacy.ledger import Account
@@ -16,7 +15,7 @@ from fedsentry.privacy.release import private_summary
 from fedsentry.settings import Settings
 from fedsentry.training.clipping import clipped_sum, descend
 from fedsentry.training.kernel import kernel_for
-from fedsentry.training.protocol import Evaluation, Plan, Reply, Review, Task
+from fedsentry.training.protocol import Evaluation, Reply, Review, Task
 from fedsentry.training.site import Site, seeded
 
 _NOISE_RNG = 2
@@ -49,14 +48,6 @@ class PrivateSite(Site):
     def summarise(self, encoding: str) -> Summary:
         return self.summary
 
-    def prepare(self, plan: Plan) -> None:
-        if plan.card.window > 1:
-            raise FedsentryError("Under privacy a row may enter only one example, so the window must be 1.")
-        # A class that was too rare to name is not in the plan. To refuse the plan would tell of it.
-        train, validation, test = (each.of_classes(plan.card.classes) for each in self.holdings)
-        self.holdings = train, validation, test
-        super().prepare(plan)
-
     def evaluate(self, model: Vector) -> Evaluation:
         return Evaluation(None, None)
 
@@ -67,7 +58,8 @@ class PrivateSite(Site):
         return None
 
     def _mix(self) -> Vector:
-        return np.array([self.summary.classes.get(name, 0) / self.rows for name in self.plan.card.classes])
+        told = {name.casefold(): rows for name, rows in self.summary.classes.items()}
+        return np.array([told.get(name.casefold(), 0) / self.rows for name in self.plan.card.classes])
 
     def train(self, task: Task) -> Reply | None:
         drift = self.rule.drift(task.shared, self._own_state(task))

@@ -93,6 +93,9 @@ class Site:
         return Reply(Update(delta, self.rows, steps, loss, control), remarks=remarks)
 
     def evaluate(self, model: Vector) -> Evaluation:
+        return self.scores(model)
+
+    def scores(self, model: Vector) -> Evaluation:
         return Evaluation(
             tally(self.plan.card, model, self.validation), tally(self.plan.card, model, self.test)
         )

@@ -1,15 +1,16 @@
-"""Time the flow table, context features included, on generated files.
+"""Time `detect`, from a file's bytes to alerts: `python benchmarks/detect.py SAMPLE [--scale 10] [--only capture]`.
 
-    python benchmarks/flows.py [--scale 10] [--only capture]
-
-Each input is read in a process of its own, so that the peak memory is that input's. Start-up is not timed.
+`table` repeats the CICIoMT2024 sample, and the other inputs are generated. Each is scored in a process of
+its own, so that the peak memory is that input's, by a default model trained on such input. Start-up is not timed.
 """
 
 import argparse
+import gzip
 import json
 import random
 import re
 import shutil
+import statistics
 import struct
 import subprocess
 import sys
@@ -18,8 +19,11 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fedsentry.flows import Tally, read_flows, wire
+import fedsentry
+from fedsentry.detection.watch import Watch
+from fedsentry.flows import wire
 from fedsentry.flows.states import ACK, FIN, PSH, SYN
+from fedsentry.traffic.sources import sources_of
 
 START = 1_700_000_000
 FIELDS = (
@@ -116,54 +120,99 @@ INPUTS = {
 }
 
 
-def read(path, active_timeout):
-    tally, began = Tally(), time.perf_counter()
+def write_table(path, scale, sample):
+    header, _, rows = gzip.decompress(sample.read_bytes()).partition(b"\n")
+    with path.open("wb") as file:
+        file.writelines([header + b"\n", *[rows] * (10 * scale)])
+
+
+def model_for(name, path, sample):
+    """The generated inputs get arbitrary labels, which a model can learn: low ports are attacks."""
+    if name == "table":
+        return fedsentry.train(sample, path.with_name("run"), rounds=2, epochs=1)
+    rules, head = path.with_name("rules.toml"), path.with_name("head")
+    rules.write_text(
+        'default = "benign"\n[[rule]]\nlabel = "a"\ntarget_port = "0-31"\n[[rule]]\nlabel = "b"\nsource_port = "1-2000"'
+    )
     with path.open("rb") as file:
-        chunks = read_flows(file, name=path.name, active_timeout=active_timeout, tally=tally, strict=True)
-        flows = sum(chunk.height for chunk in chunks)
+        head.write_bytes(file.read(8_000_000).rpartition(b"\n")[0])
+    return fedsentry.train(head, path.with_name("run"), rules=rules, rounds=3, epochs=1)
+
+
+def score(model, path, as_csv):
+    detector = fedsentry.load(model)
+    next(detector.alerts(path), None)  # compiles the kernels
+    watch, began = Watch(detector, sources_of(path), as_csv, as_csv), time.perf_counter()
+    for _ in watch.output():
+        pass
     seconds = time.perf_counter() - began
     # The peak that getrusage reports would include the parent's.
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
-    print(json.dumps({"seconds": seconds, "items": tally.packets or flows, "flows": flows, "peak": peak}))
+    print(
+        json.dumps(
+            {"seconds": seconds, "items": watch.reading.tally.packets or watch.counts()["rows"], "peak": peak}
+        )
+    )
+
+
+def latency(model, log):
+    """Seconds from appending a line to reading its alert, once the first alert has come."""
+    header, *lines = log.read_text().splitlines(keepends=True)[:5000]
+    flagged = [
+        line for line, alert in zip(lines, fedsentry.load(model).predict(log)["alert"], strict=False) if alert
+    ]
+    live, waits = log.with_name("live"), []
+    live.write_text(header)
+    command = [sys.executable, "-m", "fedsentry", "detect", model, live, "--follow", "--all"]
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process,
+        live.open("a") as file,
+    ):
+        for line in flagged[:11]:
+            began = time.perf_counter()
+            print(line, end="", file=file, flush=True)
+            process.stdout.readline()
+            waits.append(time.perf_counter() - began)
+        process.terminate()
+    print(
+        f"a followed line is alerted after {statistics.median(waits[1:]):.2f} s, at worst "
+        f"{max(waits[1:]):.2f} s"
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sample", type=Path)
     parser.add_argument("--scale", type=int, default=1, help="multiply the size of each input")
-    parser.add_argument("--only", choices=INPUTS, action="append")
-    parser.add_argument("--active-timeout", type=float, default=10)
-    parser.add_argument("--no-tshark", action="store_true")
-    parser.add_argument("--read", type=Path, help="read this file instead, and print the figures as JSON")
+    parser.add_argument("--only", choices=["table", *INPUTS], action="append")
+    parser.add_argument("--csv", action="store_true", help="time --format csv --all")
+    parser.add_argument(
+        "--score", type=Path, help="score SAMPLE with this model, and print the figures as JSON"
+    )
     options = parser.parse_args()
-    if options.read:
-        read(options.read, options.active_timeout)
-        return
-    for name in options.only or INPUTS:
+    if options.score:
+        return score(options.score, options.sample, options.csv)
+    writers = {"table": lambda path, scale: write_table(path, scale, options.sample), **INPUTS}
+    for name in options.only or writers:
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, name)
-            INPUTS[name](path, options.scale)
-            command = [
-                sys.executable,
-                __file__,
-                "--read",
-                path,
-                "--active-timeout",
-                str(options.active_timeout),
-            ]
-            result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+            writers[name](path := Path(folder, name), options.scale)
+            model = model_for(name, path, options.sample)
+            command = [sys.executable, __file__, path, "--score", model, *["--csv"] * options.csv]
+            found = json.loads(subprocess.check_output(command))
             line = (
-                f"{name:10} {result['items']:>10,} lines or packets {result['flows']:>10,} flows "
-                f"{result['seconds']:6.2f} s {result['items'] / result['seconds']:>10,.0f}/s "
-                f"{result['peak']:>5} MB"
+                f"{name:10} {found['items']:>10,} rows or packets "
+                f"{found['items'] / found['seconds']:>10,.0f}/s {found['peak']:>5} MB"
             )
-            if name == "capture" and shutil.which("tshark") and not options.no_tshark:
+            if name == "capture" and shutil.which("tshark") and options.scale == 1:
                 began = time.perf_counter()
                 subprocess.run(
                     ["tshark", "-q", "-z", "conv,tcp", "-r", path], check=True, capture_output=True
                 )
-                seconds = time.perf_counter() - began
-                line += f"; tshark {seconds:.2f} s, {seconds / result['seconds']:.1f}x as long"
+                line += f"; tshark takes {(time.perf_counter() - began) / found['seconds']:.1f}x as long"
             print(line, flush=True)
+            if name == "zeek-tsv" and options.scale == 1:
+                latency(model, path)
+    return None
 
 
 if __name__ == "__main__":

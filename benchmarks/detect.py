@@ -1,7 +1,9 @@
-"""Time `detect`, from a file's bytes to alerts: `python benchmarks/detect.py SAMPLE [--scale 10] [--only capture]`.
+"""Time `detect`, from a file's bytes to alerts.
 
-`table` repeats the CICIoMT2024 sample, and the other inputs are generated. Each is scored in a process of
-its own, so that the peak memory is that input's, by a default model trained on such input. Start-up is not timed.
+    python benchmarks/detect.py SAMPLE [--scale 10] [--only capture]
+
+`table` repeats the CICIoMT2024 sample, and the other inputs are generated. Each is scored by a default model
+trained on such input, in a process of its own, so that the peak memory is that input's. Start-up is untimed.
 """
 
 import argparse
@@ -127,13 +129,14 @@ def write_table(path, scale, sample):
 
 
 def model_for(name, path, sample):
-    """The generated inputs get arbitrary labels, which a model can learn: low ports are attacks."""
+    """The generated inputs get arbitrary labels, by the port that a flow goes to or, in the flood,
+    comes from.
+    """
     if name == "table":
         return fedsentry.train(sample, path.with_name("run"), rounds=2, epochs=1)
     rules, head = path.with_name("rules.toml"), path.with_name("head")
-    rules.write_text(
-        'default = "benign"\n[[rule]]\nlabel = "a"\ntarget_port = "0-31"\n[[rule]]\nlabel = "b"\nsource_port = "1-2000"'
-    )
+    condition = 'source_port = "1-9000"' if name == "flood" else 'target_port = "0-99"'
+    rules.write_text(f'default = "benign"\n[[rule]]\nlabel = "attack"\n{condition}\n')
     with path.open("rb") as file:
         head.write_bytes(file.read(8_000_000).rpartition(b"\n")[0])
     return fedsentry.train(head, path.with_name("run"), rules=rules, rounds=3, epochs=1)

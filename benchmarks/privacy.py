@@ -1,4 +1,6 @@
-"""One private epoch beside a plain one and beside Opacus: `python benchmarks/privacy.py SAMPLE --opacus ENV/bin/python`.
+"""One private epoch beside a plain one and beside Opacus.
+
+    python benchmarks/privacy.py SAMPLE --opacus ENV/bin/python
 
 One site, one thread, the 32-unit GRU, and 8 Poisson steps an epoch, as in a default private run. The
 noise comes from the operating system, as at a real site. The plain epoch is that of a run without privacy.

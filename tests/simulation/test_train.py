@@ -202,3 +202,10 @@ def test_a_stopped_run_has_a_model_and_goes_on_to_the_same_end(tmp_path):
     assert (stopped.summary["stopped"], stopped.summary["rounds"]) == (True, 1)
     assert model_bytes(stopped) != model_bytes(whole)
     assert model_bytes(fedsentry.train(flows(), folder.path, resume=True)) == model_bytes(whole)
+
+
+def test_a_table_too_large_to_hold_twice_gives_the_same_model(tmp_path, monkeypatch):
+    settings = {"sites": 2, "rounds": 2, "epochs": 1, "window": 2, "fault": "noise:1"}
+    small = fedsentry.train(flows(), tmp_path / "small", **settings)
+    monkeypatch.setattr("fedsentry.training.holding.LARGE_TABLE", 0)
+    assert model_bytes(fedsentry.train(flows(), tmp_path / "large", **settings)) == model_bytes(small)

@@ -1,5 +1,6 @@
 """The `fedsentry` command: arguments in, calls out. Each command imports what it needs when it runs."""
 
+import gc
 import os
 import sys
 
@@ -16,6 +17,9 @@ _FIRST = ("demo", "inspect", "train", "compare", "reproduce", "report", "console
 
 
 def main() -> None:
+    # Imports and events make many objects and little garbage, and collecting often costs a tenth of a short
+    # run.
+    gc.set_threshold(100_000)
     app.registered_commands.sort(key=_place_in_help)
     # A class name that the terminal cannot show must not end a finished run.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -10,6 +10,8 @@ from fedsentry.training.protocol import Evaluation, Plan, Reply, Review, Task
 from fedsentry.training.site import Site
 
 Answer = TypeVar("Answer")
+# With fewer inputs than this at a site, threads would spend the round waiting for the GIL.
+_WORTH_A_THREAD = 30_000
 
 
 class ThreadedSites:
@@ -21,6 +23,9 @@ class ThreadedSites:
 
     def prepare(self, plan: Plan) -> None:
         self._ask(self.sites, lambda site: site.prepare(plan))
+        rows = sum(site.rows for site in self.sites.values()) / len(self.sites)
+        if rows * plan.card.encoder.width * plan.card.window < _WORTH_A_THREAD and plan.settings.epochs <= 1:
+            self.threads = 1
 
     def train(self, tasks: Mapping[str, Task]) -> dict[str, Reply]:
         return self._ask(tasks, lambda site: site.train(tasks[site.name]))

@@ -119,9 +119,12 @@ def commonest(words: dict[str, int]) -> dict[str, int]:
 
 def _one_value(numbers: NDArray[np.float32], benign: NDArray[np.bool_]) -> list[bool]:
     """A quick first look, for all columns at once, that rules most of them out as second labels."""
-    sample = numbers[:, np.flatnonzero(benign)[:_SAMPLE]]
-    differing = ((sample[:, :1] < sample) | (sample[:, :1] > sample)).sum(axis=1)
-    return [count == 0 for count in differing.tolist()]
+    normal, attacks = (numbers[:, np.flatnonzero(rows)[:_SAMPLE]] for rows in (benign, ~benign))
+    if not normal.size:
+        return [True] * len(numbers)
+    value = normal[:, :1]
+    ruled_out = ((value < normal) | (value > normal)).any(axis=1) | (value == attacks).any(axis=1)
+    return [not each for each in ruled_out.tolist()]
 
 
 def _restates_label(values: NDArray[np.generic], benign: NDArray[np.bool_]) -> bool | None:

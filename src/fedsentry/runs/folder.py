@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
@@ -136,8 +137,8 @@ class RunFolder:
             return
         with path.open("rb") as file:
             try:
-                yield from (dict(json.loads(line)) for line in file if line.endswith(b"\n"))
-            except (ValueError, TypeError) as error:
+                yield from (msgspec.json.decode(line, type=dict) for line in file if line.endswith(b"\n"))
+            except (ValueError, msgspec.DecodeError) as error:
                 raise storage.damaged(path, error) from None
 
     def _drop_torn_event(self) -> None:
@@ -160,4 +161,4 @@ class RunFolder:
 
 
 def _line(event: Event) -> str:
-    return json.dumps(event | {"time": round(time.time(), 3)}, allow_nan=False, separators=(",", ":"))
+    return storage.to_json(event | {"time": round(time.time(), 3)}).decode()

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import msgspec
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -52,13 +53,19 @@ def save_text(path: Path, text: str) -> None:
 
 
 def save_json(path: Path, content: object) -> None:
-    save_text(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
+    with replacing(path) as file:
+        file.write(msgspec.json.format(to_json(content), indent=1) + b"\n")
+
+
+def to_json(content: object) -> bytes:
+    """A number that is not finite becomes null."""
+    return msgspec.json.encode(content, enc_hook=lambda number: number.item())
 
 
 def load_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+        return msgspec.json.decode(path.read_bytes())
+    except (OSError, ValueError, msgspec.DecodeError) as error:
         raise damaged(path, error) from None
 
 

@@ -33,7 +33,8 @@ class FaultySite(Site):
             self.training = replace(self.training, labels=(self.training.labels + 1) % len(plan.card.classes))
         elif self.fault == "noise":
             self.training = replace(
-                self.training, packed=self.rng(0, _FAULTS_RNG).permuted(self.training.packed, axis=0)
+                self.training,
+                packed=self.rng(0, _FAULTS_RNG).permuted(np.asarray(self.training.packed), axis=0),
             )
 
     def train(self, task: Task) -> Reply | None:

@@ -12,11 +12,12 @@ from fedsentry.runs.model_file import Card
 from fedsentry.traffic.cells import Cells, Rows
 from fedsentry.traffic.labels import Labels
 from fedsentry.training.alarms import ScoreCounts, count_scores
-from fedsentry.training.examples import Examples
+from fedsentry.training.examples import Examples, PackedOnDemand
 from fedsentry.training.kernel import kernel_for
 from fedsentry.training.metrics import Tally, total
 
 _ROWS_A_TASK = 8_192
+LARGE_TABLE = 100_000_000  # cells
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,10 @@ class Holding:
         place = {name: n for n, name in enumerate(card.classes)}
         labels = np.array([place[name] for name in self.classes.names], np.int32)[self.labels.index]
         previous = None if self.previous is None else self.rows.searchsorted(self.previous[self.rows])
-        return Examples(card.encoder.pack(self.cells.take(self.rows)), labels, previous)
+        packed = PackedOnDemand(card.encoder, self.cells, self.rows)
+        return Examples(
+            packed if self.cells.numbers.size > LARGE_TABLE else np.asarray(packed), labels, previous
+        )
 
 
 def tally(

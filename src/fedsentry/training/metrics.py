@@ -47,14 +47,20 @@ def total(tallies: Iterable[Tally | None]) -> Tally | None:
 
 
 def full_scores(tally: Tally | None, card: Card) -> Scores | None:
-    if tally is None:
-        return None
-    precision, recall, f1, rows = (each.tolist() for each in _per_class(tally.confusion))
-    per_class = {
-        name: {"precision": precision[n], "recall": recall[n], "f1": f1[n], "rows": rows[n]}
-        for n, name in enumerate(card.classes)
-    }
-    return _overall([tally], card)[0] | {"per_class": per_class, "confusion": tally.confusion.tolist()}
+    return None if tally is None else all_full_scores([tally], card)[0]
+
+
+def all_full_scores(tallies: Sequence[Tally], card: Card) -> list[Scores]:
+    scores = _overall(tallies, card) if tallies else []
+    for each, tally in zip(scores, tallies, strict=True):
+        by_class = zip(
+            card.classes, *(values.tolist() for values in _per_class(tally.confusion)), strict=True
+        )
+        each["per_class"] = {
+            name: {"precision": p, "recall": r, "f1": f1, "rows": rows} for name, p, r, f1, rows in by_class
+        }
+        each["confusion"] = tally.confusion.tolist()
+    return scores
 
 
 def brief_scores(tallies: Sequence[Tally], card: Card) -> list[Scores]:

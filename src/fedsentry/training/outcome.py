@@ -8,10 +8,11 @@ from fedsentry.algorithms.gkernel import LEAST_SITES
 from fedsentry.errors import listing
 from fedsentry.runs.folder import Event
 from fedsentry.runs.model_file import Card
-from fedsentry.training.metrics import Scores, Tally, full_scores
+from fedsentry.training.metrics import Tally, all_full_scores
 
 # A site that is flagged in more than this share of its rounds is named in the warnings.
 SUSPECT = 0.5
+_PARTS = ("test", "validation", "own")
 _SUMMED = ("seconds", "bytes_up", "bytes_saved", "bytes_down")
 
 
@@ -30,7 +31,11 @@ def outcome(events: Iterable[Event], card: Card) -> dict[str, Any]:
             if judged and site.get("flagged") is not None:
                 counts[name].update(judged=1, flagged=int(site["flagged"]))
             latest[name] |= site
-    sites = {name: _site(counts[name], latest[name], card) for name in counts}
+    sites = {name: _site(counts[name], latest[name]) for name in counts}
+    places = [(name, part) for name in sites for part in (*_PARTS, "common_test") if part in latest[name]]
+    tallies = [Tally.from_brief(latest[name][part], len(card.classes)) for name, part in places]
+    for (name, part), scores in zip(places, all_full_scores(tallies, card), strict=True):
+        sites[name][part] = scores
     return {
         "rounds": event["round"],
         **{name: totals[name] for name in _SUMMED},
@@ -44,12 +49,7 @@ def outcome(events: Iterable[Event], card: Card) -> dict[str, Any]:
     }
 
 
-def _site(counts: Counter[str], latest: dict[str, Any], card: Card) -> dict[str, Any]:
-    def scores(part: str) -> Scores | None:
-        return (
-            full_scores(Tally.from_brief(latest[part], len(card.classes)), card) if part in latest else None
-        )
-
+def _site(counts: Counter[str], latest: dict[str, Any]) -> dict[str, Any]:
     return {
         "n0": counts["flagged"] / counts["judged"] if counts["judged"] else None,
         "kurtosis": latest.get("kurtosis"),
@@ -58,8 +58,7 @@ def _site(counts: Counter[str], latest: dict[str, Any], card: Card) -> dict[str,
             status: counts[status] for status in ("accepted", "rejected", "late", "absent", "flagged")
         },
         "last_rejection": latest.get("rejected"),
-        **{part: scores(part) for part in ("test", "validation", "own")},
-        **({"common_test": scores("common_test")} if "common_test" in latest else {}),
+        **dict.fromkeys(_PARTS),
     }
 
 

@@ -66,7 +66,11 @@ class Site:
     def finish(self, task: Task, job: Job, w: Vector, done: int) -> Reply:
         """The reply, once `done` steps of the job have led to the model w."""
         card, whole = self.plan.card, self.rule.full_batch
-        sample = self.rng(task.round, _LOSS_RNG).choice(self.rows, min(self.rows, LOSS_ROWS), replace=False)
+        sample = (
+            np.arange(self.rows)
+            if self.rows <= LOSS_ROWS
+            else self.rng(task.round, _LOSS_RNG).choice(self.rows, LOSS_ROWS, replace=False)
+        )
         before = tally(card, task.model, self.training, sample)
         assert before is not None  # a site has at least one training row
         reply = self._reply(task, w, 1 if whole else done, before.loss / len(sample))

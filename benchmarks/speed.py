@@ -85,6 +85,22 @@ def peer(folder, rounds, name, python):
     return float(np.median(np.diff([clock for clock, _ in marks]))), whole, marks[-1][1]
 
 
+def share_of_peak(size, seconds):
+    """Our matrix products against NumPy's best float32 rate on all cores."""
+    a, best = np.ones((2048, 2048), np.float32), 0
+    for _ in range(8):
+        began = time.perf_counter()
+        a @ a
+        best = max(best, 2 * 2048**3 / (time.perf_counter() - began))
+    # Two gates of 64 units and the head. Backwards, the gates need one product and the head two.
+    gates, head = 2 * size.features * 128, 2 * 64 * size.classes
+    rate = (size.rows * (2 * gates + 3 * head) + size.rows // 4 * (gates + head)) / seconds
+    print(
+        f"a round runs at {rate / 1e9:.0f} GFLOP/s, {rate / best:.0%} of the {best / 1e9:.0f} of a "
+        "large product"
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
@@ -118,6 +134,7 @@ def main():
             f"{name:28}{round_:10.3f}{round_ / medians[0, 0]:7.1f}x{whole:10.1f}"
             f"{whole / medians[0, 1]:7.1f}x{accuracy:10.3f}"
         )
+    share_of_peak(size, medians[0, 0])
 
 
 if __name__ == "__main__":

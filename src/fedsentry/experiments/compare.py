@@ -69,6 +69,7 @@ def compare(
         own = given | {"algorithm": algorithm, "split": split, "seed": base.seed + repeat}
         # The baselines show what healthy sites would reach without a federation.
         own |= {"fault": (), "stragglers": 0} if algorithm in ("pooled", "alone") else {}
+        own |= {"epsilon": None} if algorithm == "alone" else {}
         grid[f"runs/{folder_name(split)}/{algorithm}/seed-{base.seed + repeat}"] = resolve(own, stored)
 
     tables: dict[str, Table] = {}

@@ -36,7 +36,7 @@ class Examples:
     previous: Rows | None = None
 
     def __len__(self) -> int:
-        return self.packed.shape[0]
+        return int(self.packed.shape[0])
 
     def fill(self, out: NDArray[np.float32], rows: Rows) -> None:
         """Write the windows that end at `rows` into `out`, which is rows × window × columns."""

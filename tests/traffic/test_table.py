@@ -134,3 +134,23 @@ def test_mnist_images_come_with_their_labels(data):
     assert table.cells.numbers.shape == (10_000, 784)
     assert table.labels.index[:5].tolist() == [7, 2, 1, 0, 4]
     assert np.ptp(table.cells.numbers) == 1
+
+
+def test_a_comment_above_json_lines_is_named_and_not_taken_for_a_header(tmp_path):
+    (tmp_path / "rows.jsonl").write_text("# exported today\n" + flows(30).write_ndjson())
+    with pytest.raises(FedsentryError, match="line 1: it is not one JSON object"):
+        read(tmp_path / "rows.jsonl")
+
+
+def test_of_a_zeek_folder_the_connections_are_read_and_added_fields_are_named(tmp_path):
+    ends = "ts uid id.orig_h id.orig_p id.resp_h id.resp_p proto", "1 C1 10.0.0.1 5000 10.0.0.2 53 udp"
+    for name, fields, cells in (
+        ("conn", "conn_state local_orig ward", "SF T 3"),
+        ("dns", "query", "example.org"),
+    ):
+        (tmp_path / f"{name}.log").write_text(
+            f"#fields {ends[0]} {fields}\n{ends[1]} {cells}\n".replace(" ", "\t")
+        )
+    table = read(tmp_path)
+    assert table.sources == ("conn",)
+    assert table.notes == ["Fields of Zeek's log that were left out: ward."]

@@ -20,6 +20,8 @@ class Tally:
     first_bad_line: str = ""
     other_events: int = 0
     """Suricata events that are not flows."""
+    other_fields: set[str] = field(default_factory=set)
+    """Fields that somebody added to Zeek's log, and that the flow table has not."""
     ended_early: int = 0
     """Connections closed to keep the flow table within its limit."""
 
@@ -38,6 +40,8 @@ class Tally:
             notes.append(f"Skipped {self.bad_lines:,} bad {lines}; the first is {self.first_bad_line}.")
         if self.other_events:
             notes.append(f"Suricata events that are not flows, and were left out: {self.other_events:,}.")
+        if self.other_fields:
+            notes.append(f"Fields of Zeek's log that were left out: {', '.join(sorted(self.other_fields))}.")
         if self.ended_early:
             notes.append(f"Connections ended early because too many were open at once: {self.ended_early:,}.")
         return notes

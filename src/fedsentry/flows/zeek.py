@@ -36,6 +36,8 @@ _COLUMNS: dict[str, pl.DataType] = {
     "resp_ip_bytes": _COUNT,
 }
 _REQUIRED = ("ts", "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "proto", "conn_state")
+# These tell of the sensor's set-up, or repeat other fields.
+_NEVER_READ = ("local_orig", "local_resp", "tunnel_parents", "ip_proto", "community_id")
 _PASSED_THROUGH = re.compile(r"label|class|categor|attack|traffic|^(orig|resp)_l2_addr$", re.IGNORECASE)
 # Zeek's packages add a few fields each. Many more make a table of someone's own features.
 _MOST_OTHER_FIELDS = 25
@@ -65,6 +67,7 @@ def _fields(header: str) -> list[str]:
 def read_json(source: Blocks, first_fields: list[str]) -> Iterator[pl.DataFrame]:
     # JSON leaves out what is unset, so the first record does not tell which of Zeek's fields are logged.
     names = [*_COLUMNS, *filter(_PASSED_THROUGH.search, first_fields)]
+    source.tally.other_fields |= set(first_fields) - {*names, *_NEVER_READ}
     for lines in read_lines(source):
         cells = parse_json(lines, dict.fromkeys(names, _TEXT))
         if cells["ts"].str.contains("T", literal=True).any():
@@ -83,6 +86,7 @@ def read_tsv(source: Blocks) -> Iterator[pl.DataFrame]:
                 header = lines[TEXT][start]
                 _check(source, _fields(header))
                 names = names or _names(_fields(header))
+                source.tally.other_fields |= set(_fields(header)) - {*names, *_NEVER_READ}
             rows = lines[start:end].filter(pl.col(TEXT).str.starts_with("#").ne_missing(True))
             if header:
                 yield _flows(source, _split(rows, header, names), names)

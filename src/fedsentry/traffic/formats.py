@@ -44,7 +44,9 @@ def kind_of_flows(path: Path) -> str | None:
     if not path.is_file():
         return None
     with _explained(str(path)), path.open("rb") as file:
-        return flows.recognise(_unzipped(file).read1(1 << 16))
+        head = _unzipped(file).read1(1 << 16)
+    kind = flows.recognise(head)
+    return None if kind == "zeek" and b"conn_state" not in head else kind
 
 
 def _unzipped(data: flows.Stream) -> flows.Stream:

@@ -10,7 +10,11 @@ from fedsentry.traffic.text import line_blocks
 
 
 def recognise(head: bytes) -> bool:
-    return head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith((b"{", b"[{", b"[\n", b"[\r"))
+    """Also below a line of something else, which is then named as bad and not taken for a header."""
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
+    return text.startswith((b"{", b"[{", b"[\n", b"[\r")) or any(
+        line.startswith(b'{"') for line in text.split(b"\n", 5)[:5]
+    )
 
 
 def read(stream: Stream) -> Iterator[pl.DataFrame]:

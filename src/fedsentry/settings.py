@@ -57,12 +57,14 @@ class Settings(BaseModel):
     epochs: float = Field(0, ge=0, description="local epochs a round; 0 suits them to the number of rows")
     batch: int = Field(128, ge=1, le=65_536, description="rows a step")
     optimizer: str = Field("adam", description="the sites' optax optimiser, fresh each round")
-    lr: float = Field(0.005, gt=0, description="local rate η_l")
+    # With the usual 1e-8, Adam blows the faint gradient of a class that a site lacks up into full steps.
+    optimizer_eps: float = Field(0.01, gt=0, description="the `eps` of that optimiser, if it has one")
+    lr: float = Field(0.03, gt=0, description="local rate η_l")
     schedule: Literal["cosine", "constant"] = Field("cosine", description="η_l over the rounds")
     class_weight_power: float = Field(0.2, ge=0, le=1, description="a class weighs count^−power in the loss")
 
     prior_shift: float = Field(
-        0.5, ge=0, le=1, description="how far a site's loss allows for its own mix of classes"
+        1.0, ge=0, le=1, description="how far a site's loss allows for its own mix of classes"
     )
 
     # Algorithm

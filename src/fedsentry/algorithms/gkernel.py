@@ -1,7 +1,7 @@
 """The G-Kernel: which sites stand out this round, and which updates the gate lets through."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -93,17 +93,15 @@ def settled(losses: Sequence[float | None]) -> bool:
     return bool(known) and bool(np.median(known) < SETTLED_LOSS)
 
 
-def flags_when_settled(sites: Sequence[Mapping[str, Any]], settings: Settings) -> list[bool | None]:
-    """From each site's verdict and loss.
-
-    A distant update is no sign of a fault if the site has more to learn.
+def excuse_learners(sites: Sequence[dict[str, Any]], settings: Settings) -> None:
+    """Once the model fits most sites, a distant update is no sign of a fault in one that has more to
+    learn.
     """
-    usual = np.median([site["loss"] for site in sites])
-    return [
-        site["flagged"]
-        and bool(site["loss_z"] > z_of(settings.significance) or site["loss"] < _STILL_LEARNING * usual)
-        for site in sites
-    ]
+    if settled(losses := [site["loss"] for site in sites]):
+        more = _STILL_LEARNING * np.median(losses)
+        for site in sites:
+            if site["flagged"] and not site["rejected"] and site["loss"] > more:
+                site["flagged"] = site["loss_z"] > z_of(settings.significance)
 
 
 def kurtosis(vector: Vector) -> float | None:

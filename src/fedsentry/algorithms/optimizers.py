@@ -2,10 +2,13 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import optax
 
+from fedsentry.algorithms.parts import Rule
 from fedsentry.errors import FedsentryError, suggestion
 
 # These want a loss value, a key or a line search as well as gradients.
@@ -29,3 +32,13 @@ def optimizer_named(name: str) -> Callable[..., optax.GradientTransformation]:
     if name not in _optimizers():
         raise FedsentryError(f"There is no optimiser {name!r}. {suggestion(name, _optimizers())}")
     return _optimizers()[name]
+
+
+@dataclass(frozen=True)
+class LocalOptimizer(Rule):
+    optimizer: str
+    optimizer_eps: float
+
+    def at(self, lr: Any) -> optax.GradientTransformation:
+        make = optimizer_named(self.optimizer)
+        return make(lr, eps=self.optimizer_eps) if "eps" in inspect.signature(make).parameters else make(lr)

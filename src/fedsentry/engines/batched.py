@@ -29,7 +29,7 @@ class BatchedSites(ThreadedSites):
             sites[0],
             self._ask([site.name for site in sites], lambda site: site.job(tasks[site.name])),
         )
-        card, optimizer = first.plan.card, first.plan.settings.optimizer
+        card, optimizer = first.plan.card, first.optimizer
         trained = kernel_for(card.model, card.shape).train_together(
             tasks[first.name].model, card.encoder.inputs, list(jobs.values()), first.rule, optimizer
         )

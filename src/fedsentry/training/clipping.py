@@ -11,7 +11,7 @@ import optax
 from jax import Array
 from numpy.typing import NDArray
 
-from fedsentry.algorithms.optimizers import optimizer_named
+from fedsentry.algorithms.optimizers import LocalOptimizer
 from fedsentry.algorithms.parts import ClientRule, Vector
 from fedsentry.features.encoder import Inputs, expand
 from fedsentry.models import Params
@@ -54,13 +54,18 @@ def clipped_sum(
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def descend(
-    kernel: Kernel, rule: ClientRule, optimizer: str, lr: float, vectors: tuple[Array, ...], state: Any
+    kernel: Kernel,
+    rule: ClientRule,
+    optimizer: LocalOptimizer,
+    lr: float,
+    vectors: tuple[Array, ...],
+    state: Any,
 ) -> tuple[Array, Any]:
     """One step of the local optimiser.
 
     `vectors` are the gradient, w, x and the drift; `state` starts as None.
     """
-    solver, (gradient, w, x, drift) = optimizer_named(optimizer)(lr), map(kernel.layout.part, vectors)
+    solver, (gradient, w, x, drift) = optimizer.at(lr), map(kernel.layout.part, vectors)
     direction = jax.tree.map(rule.direction, gradient, w, x, drift)
     change, state = solver.update(direction, solver.init(x) if state is None else state, w)
     return kernel.layout.join_traced(optax.apply_updates(w, change)), state

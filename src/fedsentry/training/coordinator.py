@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedsentry.algorithms import AGGREGATIONS, CLIENT_RULES, SERVER_RULES
-from fedsentry.algorithms.gkernel import flags_when_settled, judge, settled
+from fedsentry.algorithms.gkernel import excuse_learners, judge, settled
 from fedsentry.algorithms.parts import State, Update, Vector
 from fedsentry.algorithms.sparse import packed_bytes
 from fedsentry.privacy.accounting import Terms
@@ -57,6 +57,7 @@ class Coordinator:
                 accepted = [update for name, update in sound.items() if sites[name]["status"] == "accepted"]
                 stepped = self._step(state, accepted, lr) if accepted else {}
         state = stepped or state
+        excuse_learners([sites[name] for name in sound], self.settings)
         scores = self._scores(
             state["model"], evaluations or self.sites.evaluate(state["model"]), replies, sites
         )
@@ -129,9 +130,8 @@ class Coordinator:
         tallies = [evaluations[name].validation for name in trusted if name in evaluations]
         if not settled([each.loss / each.confusion.sum() for each in tallies if each]):
             return None
-        flags = flags_when_settled([sites[name] for name in sound], self.settings)
-        for name, flagged in zip(sound, flags, strict=True):
-            sites[name] |= {"status": "accepted", "rejected": None, "flagged": flagged}
+        for name in sound:
+            sites[name] |= {"status": "accepted", "rejected": None}
         return trial, evaluations
 
     def _defect(self, update: Update, x: Vector) -> str | None:

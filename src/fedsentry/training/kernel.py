@@ -19,7 +19,7 @@ import optax
 from jax import Array
 from numpy.typing import NDArray
 
-from fedsentry.algorithms.optimizers import optimizer_named
+from fedsentry.algorithms.optimizers import LocalOptimizer
 from fedsentry.algorithms.parts import ClientRule, Vector
 from fedsentry.errors import FedsentryError
 from fedsentry.features.encoder import Inputs, expand
@@ -88,7 +88,7 @@ class Kernel:
         return result
 
     def train(
-        self, x: Vector, inputs: Inputs | None, job: Job, rule: ClientRule, optimizer: str
+        self, x: Vector, inputs: Inputs | None, job: Job, rule: ClientRule, optimizer: LocalOptimizer
     ) -> tuple[Vector, int]:
         """The model after `job`, starting from x with a fresh optimiser, and the steps there was time for."""
         steps_of, state = self._trainer(rule, optimizer, 0)
@@ -103,7 +103,12 @@ class Kernel:
         return w, start + int(counters[1])
 
     def train_together(
-        self, x: Vector, inputs: Inputs | None, jobs: Sequence[Job], rule: ClientRule, optimizer: str
+        self,
+        x: Vector,
+        inputs: Inputs | None,
+        jobs: Sequence[Job],
+        rule: ClientRule,
+        optimizer: LocalOptimizer,
     ) -> list[Vector]:
         """The same steps with the sites along one more axis, which is what fills a GPU."""
         steps_of, state = self._trainer(rule, optimizer, len(jobs))
@@ -144,12 +149,11 @@ class Kernel:
         return -(logs * jax.nn.one_hot(labels, self.shape.classes) * weights[:, None]).sum()
 
     def _compile_trainer(
-        self, rule: ClientRule, optimizer: str, sites: int
+        self, rule: ClientRule, optimizer: LocalOptimizer, sites: int
     ) -> tuple[Callable[..., tuple[Array, Any]], Any]:
         """The compiled steps, for so many sites at once unless 0, and a blank of the optimiser's state
         for their first call.
         """
-        make = optimizer_named(optimizer)
 
         def steps(
             flat: Array,
@@ -162,7 +166,7 @@ class Kernel:
             lr: Array,
         ) -> tuple[Array, Any]:
             (packed, labels, weights, shift), (start, count, seed) = batches, counters
-            anchor, solver = self.layout.part(x), make(lr)
+            anchor, solver = self.layout.part(x), optimizer.at(lr)
             drifts = self.layout.part(jnp.zeros_like(x) if drift is None else drift)
 
             def step(n: Array, carry: tuple[Params, Any]) -> tuple[Params, Any]:
@@ -185,7 +189,7 @@ class Kernel:
             return self.layout.join_traced(w), state
 
         blank = jax.eval_shape(
-            make(1.0).init, {name: np.empty(shape, np.float32) for name, shape in self.layout.shapes}
+            optimizer.at(1.0).init, {name: np.empty(shape, np.float32) for name, shape in self.layout.shapes}
         )
         axis = (sites,) if sites else ()
         return (

@@ -97,7 +97,7 @@ class PrivateSite(Site):
             noisy = summed + self.terms.noise * settings.clip * noise.standard_normal(len(w))
             gradient = (noisy / max(rate * self.rows, _LEAST_BATCH)).astype(np.float32)
             stepped, state = descend(
-                kernel, self.rule, settings.optimizer, task.lr, (gradient, w, task.model, drift), state
+                kernel, self.rule, self.optimizer, task.lr, (gradient, w, task.model, drift), state
             )
             w = np.asarray(stepped)
         return w

@@ -17,6 +17,7 @@ RECIPES: dict[str, dict[str, object]] = {
     "plain": {
         "encoding": "zscore",
         "optimizer": "sgd",
+        "optimizer_eps": 1e-8,
         "lr": 0.01,
         "schedule": "constant",
         "class_weight_power": 0.0,
@@ -33,7 +34,14 @@ RECIPES: dict[str, dict[str, object]] = {
 PRIVATE: dict[str, dict[str, object]] = {
     # Validation counts are not worth their budget. Every weight takes noise, so a small model learns more.
     "both": {"site_split": "90/0/10", "epochs": 1},
-    "tuned": {"hidden": 32, "bins": 8, "optimizer": "sgd", "lr": 1.0, "class_weight_power": 0.3},
+    "tuned": {
+        "hidden": 32,
+        "bins": 8,
+        "optimizer": "sgd",
+        "lr": 1.0,
+        "class_weight_power": 0.3,
+        "prior_shift": 0.5,
+    },
 }
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedsentry.algorithms import CLIENT_RULES
+from fedsentry.algorithms.optimizers import LocalOptimizer
 from fedsentry.algorithms.parts import State, Update, Vector
 from fedsentry.algorithms.sparse import hold_back
 from fedsentry.features.grid import LEAST_ROWS
@@ -45,6 +46,7 @@ class Site:
 
     def prepare(self, plan: Plan) -> None:
         self.plan, self.rule = plan, CLIENT_RULES[plan.settings.client_rule].of(plan.settings)
+        self.optimizer = LocalOptimizer.of(plan.settings)
         self.training, self.validation, self.test = (each.examples(plan.card) for each in self.holdings)
         shares, known = np.array(plan.class_shares), np.array(plan.class_shares) > 0
         weights = np.where(known, shares, 1) ** -plan.settings.class_weight_power
@@ -59,7 +61,7 @@ class Site:
     def train(self, task: Task) -> Reply | None:
         card, job = self.plan.card, self.job(task)
         w, done = kernel_for(card.model, card.shape).train(
-            task.model, card.encoder.inputs, job, self.rule, self.plan.settings.optimizer
+            task.model, card.encoder.inputs, job, self.rule, self.optimizer
         )
         return self.finish(task, job, w, done)
 

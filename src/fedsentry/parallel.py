@@ -15,13 +15,13 @@ Result = TypeVar("Result")
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
     """Results in the order of `items`. With `threads` 0, one thread a core."""
-    threads = threads or _cores()
+    threads = threads or cores()
     if threads == 1 or len(items) < 2:
         return [work(item) for item in items]
     return list(_pool(threads).map(work, items))
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

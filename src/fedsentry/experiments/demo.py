@@ -24,6 +24,14 @@ def demo(folder: Path, seed: int, on_round: OnRound | None = None) -> tuple[Run,
         write_ward(wards / f"{name}.pcap", seed=10 * seed + n, attacks=attacks, minutes=8)
     rules.write_text(write_ward(unseen, seed=10 * seed, attacks=list(ATTACKS), minutes=4))
     run = train(
-        wards, folder / "run", rules=rules, split="file", rounds=30, gain=True, seed=seed, on_round=on_round
+        wards,
+        folder / "run",
+        rules=rules,
+        split="file",
+        rounds=30,
+        epochs=4,
+        gain=True,
+        seed=seed,
+        on_round=on_round,
     )
     return run, list(load(run).alerts(unseen))

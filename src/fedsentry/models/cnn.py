@@ -57,8 +57,8 @@ class CNN:
 
     def apply(self, params: Params, x: Array, key: Array | None) -> Array:
         filters = jnp.matmul(_FILTER, params["second.weight"].reshape(9, -1)).reshape(36, 32, 64)
-        # A quarter of a batch fits the cache.
-        parts = jnp.array_split(x[:, 0], min(len(x), 4))
+        # An eighth of a batch fits the cache.
+        parts = jnp.array_split(x[:, 0], min(len(x), 8))
         pooled = jnp.concatenate([self._convolved(params, filters, part) for part in parts])
         pooled = jax.nn.relu(pooled + params["second.bias"]).reshape(len(x), -1)
         if key is not None:

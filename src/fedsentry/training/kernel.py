@@ -199,7 +199,9 @@ class Kernel:
 
     def buffer(self, batch: int, examples: Examples) -> NDArray[np.float32]:
         block = (batch, self.shape.window, examples.packed.shape[1])
-        shape = (min(128, max(1, _BUFFER_FLOATS // math.prod(block))), *block)
+        # Each call maps its working memory afresh, so wide rows take more steps than the cache holds.
+        fitting = max(_BUFFER_FLOATS // math.prod(block), min(32, 8 * _BUFFER_FLOATS // math.prod(block)))
+        shape = (min(128, max(1, fitting)), *block)
         if len(getattr(_buffers, "floats", ())) < math.prod(shape):
             # XLA reads an array in place only if it is aligned to 64 bytes.
             floats = np.zeros(max(math.prod(shape), _BUFFER_FLOATS) + 16, np.float32)

@@ -54,15 +54,15 @@ def make_plan(
             "The sites have only one class between them. Add rows of another, or check --label."
         )
     # The noise was set before the rows were counted, so under privacy they cannot decide the epochs.
-    epochs = settings.epochs or (1.0 if settings.epsilon else _epochs_for(counts.total()))
+    epochs = settings.epochs or (1.0 if settings.epsilon else _epochs_for(counts.total(), settings.window))
     shares = tuple(_roughly(counts[name] / counts.total()) for name in card.classes)
     return Plan(settings.model_copy(update={"epochs": epochs}), card, shares), left_out
 
 
-def _epochs_for(rows: int) -> float:
+def _epochs_for(rows: int, window: int) -> float:
     if rows > MOST_ROWS:
         return float(f"{MOST_ROWS / rows:.1g}")
-    return float(min(max(1, round(FEWEST_ROWS / rows)), MOST_EPOCHS))
+    return float(min(max(1, round(FEWEST_ROWS / rows / window)), MOST_EPOCHS))
 
 
 def _roughly(share: float) -> float:

@@ -5,13 +5,15 @@ import os
 import jax
 import platformdirs
 
+from fedsentry.parallel import cores
+
 _CACHE_BYTES = 1 << 28
 
 
 def set_up_jax() -> None:
-    """Each kernel runs on the thread that calls it, and compiled kernels stay in the user's cache folder."""
-    # XLA would split a large sum over the cores, and the model would then depend on how many there are.
-    os.environ.setdefault("PJRT_NPROC", "1")
+    """A call returns when its kernel has run, and compiled kernels stay in the user's cache folder."""
+    # XLA splits a large sum by the size of its pool. One core gets the pool of two, and so the same model.
+    os.environ.setdefault("PJRT_NPROC", str(max(cores(), 2)))
     options: dict[str, object] = {"jax_cpu_enable_async_dispatch": False}
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         options |= {

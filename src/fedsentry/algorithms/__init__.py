@@ -35,7 +35,8 @@ FEDERATED = {
     "krum": Algorithm(aggregation=aggregation.krum),
 }
 # The simulator arranges the sites differently for these two. Their rules are FedAvg's.
-BASELINES = {"pooled": Algorithm(), "alone": Algorithm()}
+# A site alone has no mix of classes to allow for but its own.
+BASELINES = {"pooled": Algorithm(), "alone": Algorithm(both={"prior_shift": 0.0})}
 ALGORITHMS = FEDERATED | BASELINES
 
 # A part goes by the name of the algorithm that brings it.

@@ -39,6 +39,7 @@ _PRESET = {
     "optimizer",
     "lr",
     "schedule",
+    "prior_shift",
 }
 
 

@@ -53,6 +53,8 @@ class Site:
         self.class_weights = (weights / np.average(weights, weights=shares)).astype(np.float32)
         # The loss expects this site's own mix of classes, so that local work need not learn it.
         excess = self._mix() / np.where(known, shares, 1)
+        # A class that no site has is to be ruled out, unless an earlier model has learnt it.
+        excess[~known] = 0 if plan.settings.start_from else 1 - _UNSEEN
         self.shift = (plan.settings.prior_shift * np.log(excess + _UNSEEN)).astype(np.float32)
 
     def _mix(self) -> Vector:

@@ -20,7 +20,7 @@ from fedsentry.runs.spreadsheet import to_csv
 from fedsentry.traffic.sources import Source
 
 _FLOW_COLUMNS = ("ts", "uid", *ENDS, "proto")
-_IDLE_SECONDS = 1.0
+_IDLE_SECONDS, _SECONDS_TO_END = 1.0, 5.0
 # An input's place among the sources, and its next chunk, the error that ended it, or None at its end.
 _Arrival = tuple[int, Scored | BaseException | None]
 
@@ -72,13 +72,16 @@ class Watch:
         places = range(len(self.sources))
         for some in [[n] for n in places] if together else [places]:
             Thread(target=self._read, args=(some, queue), daemon=True).start()
-        left = len(self.sources)
+        left, waited = len(self.sources), 0.0
         while left:
             try:
                 n, arrival = queue.get(timeout=_IDLE_SECONDS)
             except Empty:
-                if self.stop.is_set() and not any(self._rows):
-                    return  # a pipe that has never given a byte cannot be woken
+                waited += _IDLE_SECONDS * self.stop.is_set()
+                if waited > _SECONDS_TO_END:
+                    # A pipe that has never given a byte cannot be woken.
+                    yield from ((n, None) for n in places)
+                    return
                 yield None, None
                 continue
             if isinstance(arrival, BaseException):

@@ -121,7 +121,7 @@ def _beyond(bound: float, lengths: Vector, rows: Vector, losses: Vector | None) 
     allowance = np.sqrt(np.maximum(np.maximum(1 / size, size) / _LARGE_SITE, 1))
     if losses is not None:
         # A gradient grows as the root of the loss, so under SGD a site that the model serves badly pulls
-        # harder. Adam's steps do not grow, and there this would only let in a site that raises its own loss.
+        # harder. Adam bounds its steps, and there this would only let in a site that raises its own loss.
         allowance *= np.clip(np.sqrt(losses / max(float(np.median(losses)), 1e-30)), 1, _MOST_FOR_LOSS)
     return np.greater(lengths, bound * allowance * np.median(lengths))
 

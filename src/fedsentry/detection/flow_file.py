@@ -10,7 +10,7 @@ from fedsentry import flows
 from fedsentry.errors import FedsentryError
 from fedsentry.runs.outputs import check_output
 from fedsentry.runs.spreadsheet import to_csv
-from fedsentry.runs.storage import replacing, writing
+from fedsentry.runs.storage import replacing
 from fedsentry.settings import Settings
 from fedsentry.traffic.labels import label_column
 from fedsentry.traffic.part import keyed
@@ -41,7 +41,6 @@ def write_flows(
     # The columns are known only once every input is read, so the chunks wait on disk.
     with (
         replacing(path) as file,
-        writing(path),
         tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder,
     ):
         spooled: dict[tuple[int, int], pl.LazyFrame] = {}

@@ -48,7 +48,11 @@ class Settings(BaseModel):
     hidden: int = Field(64, ge=1, le=4096, description="units in a hidden layer")
     window: int = Field(1, ge=1, le=256, description="consecutive rows that make one example")
     encoding: Literal["bins", "zscore", "raw"] = Field("bins", description="how numbers enter the model")
-    bins: int = Field(16, ge=1, le=256, description="most quantile bins a column")
+    bins: int = Field(32, ge=1, le=256, description="most quantile bins a column")
+    whitening: float = Field(0.25, ge=0, le=0.5, description="how far a column's bins are decorrelated")
+    dropout: float = Field(
+        0.125, ge=0, lt=1, description="share of inputs and units that `gru` and `mlp` drop"
+    )
     start_from: str = Field("", description="a model file or run folder to go on from")
     false_alarms: float = Field(0.01, ge=0, lt=1, description="share of benign rows that may raise an alert")
 
@@ -58,13 +62,13 @@ class Settings(BaseModel):
     batch: int = Field(128, ge=1, le=65_536, description="rows a step")
     optimizer: str = Field("adam", description="the sites' optax optimiser, fresh each round")
     # With the usual 1e-8, Adam blows the faint gradient of a class that a site lacks up into full steps.
-    optimizer_eps: float = Field(0.01, gt=0, description="the `eps` of that optimiser, if it has one")
+    optimizer_eps: float = Field(0.02, gt=0, description="the `eps` of that optimiser, if it has one")
     lr: float = Field(0.03, gt=0, description="local rate η_l")
     schedule: Literal["cosine", "constant"] = Field("cosine", description="η_l over the rounds")
+    even_pace: bool = Field(True, description="scale a site's η_l so that all sites' steps add up alike")
     class_weight_power: float = Field(0.2, ge=0, le=1, description="a class weighs count^−power in the loss")
-
     prior_shift: float = Field(
-        1.0, ge=0, le=1, description="how far a site's loss allows for its own mix of classes"
+        0.75, ge=0, le=1, description="how far a site's loss allows for its own mix of classes"
     )
 
     # Algorithm
@@ -163,7 +167,7 @@ class Settings(BaseModel):
     def checked(cls, values: Mapping[str, Any]) -> Self:
         """Validate `values`, and report the first mistake in words."""
         try:
-            return cls.model_validate(values)
+            return cls.model_validate(upgraded(values))
         except ValidationError as error:
             first = error.errors()[0]
             name = str(first["loc"][0])
@@ -173,6 +177,13 @@ class Settings(BaseModel):
                 reason = first["msg"].removeprefix("Value error, ")
                 message = f"{name} = {first['input']!r} is not allowed: {reason[0].lower()}{reason[1:]}."
             raise FedsentryError(message) from None
+
+
+def upgraded(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings that release 0.1 stored, with the values that it worked by for those that it lacked."""
+    # A run or a job stores every setting, and nobody writes all of these by hand.
+    is_stored = {"beta2", "tau", "q", "trim", "gate_width", "sample_rate", "quorum"} <= values.keys()
+    return ({"whitening": 0.0, "dropout": 0.0, "even_pace": False} if is_stored else {}) | dict(values)
 
 
 def _number(text: str) -> float:

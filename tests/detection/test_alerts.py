@@ -100,7 +100,7 @@ def test_an_unseen_capture_alerts_on_its_attackers(ward_run, wards):
 
 def test_slowite_makes_a_handful_of_alerts_and_benign_traffic_next_to_none(data, tmp_path):
     captures = data / "captures/labelled"
-    run = fedsentry.train(captures, tmp_path, task="binary", rounds=10)
+    run = fedsentry.train(captures, tmp_path, task="binary")
     assert run.summary["test"]["macro_f1"] >= 0.95
     assert all(site["rounds"]["rejected"] <= 2 for site in run.summary["sites"].values())
     assert not {"ts", "uid", "id_orig_h", "id_resp_h", "id_orig_p", "orig_l2_addr"} & set(

@@ -22,11 +22,11 @@ def cells_of(**columns):
     return Cells.of(pl.DataFrame(columns), sorted(columns))
 
 
-def fitted(parts, encoding):
+def fitted(parts, encoding, **settings):
     summaries = [
         Summary({"a": len(part)}, describe(part, np.zeros(len(part), bool), encoding)) for part in parts
     ]
-    return fit_encoder(summaries, Settings(encoding=encoding, keep=parts[0].columns))[0]
+    return fit_encoder(summaries, Settings(encoding=encoding, keep=parts[0].columns, **settings))[0]
 
 
 def encoded(encoder, cells):
@@ -37,7 +37,7 @@ def encoded(encoder, cells):
 
 @given(VALUES)
 def test_no_cell_that_leaves_a_site_holds_under_20_rows(values):
-    counts, present = grid.histogram(values), np.count_nonzero(~np.isnan(values))
+    counts, present = grid.histograms(values[None])[0], np.count_nonzero(~np.isnan(values))
     assert all(count >= 20 for count in counts.values())
     assert sum(counts.values()) == (present if present >= 20 else 0)
 
@@ -75,7 +75,7 @@ def test_federated_z_scores_equal_pooled_ones():
 def test_bins_are_piecewise_linear_and_words_are_one_hot():
     frame = flows()
     cells = read(frame.select("Duration", "Proto", "Label")).cells
-    encoder = fitted([cells], "bins")
+    encoder = fitted([cells], "bins", bins=16, whitening=0)
     inputs, (duration, _) = encoded(encoder, cells), encoder.features
     bins = len(duration.centres)
     assert 12 <= bins <= 17
@@ -85,6 +85,20 @@ def test_bins_are_piecewise_linear_and_words_are_one_hot():
     np.testing.assert_array_equal(
         inputs[:, bins : bins + 2], frame["Proto"].to_dummies()["Proto_tcp", "Proto_udp"]
     )
+
+
+def test_full_whitening_leaves_a_columns_inputs_uncorrelated_and_the_columns_apart():
+    rng = np.random.default_rng(0)
+    word = rng.choice(["a", "b", "c", None], 4000, p=[0.6, 0.2, 0.1, 0.1]).tolist()
+    x = np.where(rng.random(4000) < 0.2, np.nan, rng.integers(1, 9, 4000))
+    cells = cells_of(word=word, x=x, y=rng.integers(5, size=4000))
+    encoder = fitted([cells], "bins", whitening=0.5)
+    inputs = encoded(encoder, cells)
+    for column, width in ((0, 3), (2, 4)):
+        own = inputs[:, np.flatnonzero(encoder.owners[:, column])[:width]]
+        np.testing.assert_allclose(np.cov(own.T), np.eye(width), atol=0.03)
+    changed = encoded(encoder, cells_of(word=word, x=x, y=np.zeros(4000))) != inputs
+    assert encoder.owners[changed.any(axis=0)].any(axis=0).tolist() == [False, False, True]
 
 
 def test_leaks_under_unknown_names_are_found_from_site_summaries():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from fedsentry.models import MODELS, Shape
+from fedsentry.models.network import dropout
 
 
 def assert_same_function(network, reference, x, atol):
@@ -71,3 +72,15 @@ def test_the_cnn_drops_units_in_training_only():
     params, apply = network.init(np.random.default_rng(0)), jax.jit(network.apply)
     np.testing.assert_allclose(*apply(params, x, None), atol=1e-6)
     assert not np.allclose(*apply(params, x, jax.random.key(0)))
+
+
+def test_dropout_keeps_the_mean_and_draws_afresh_for_each_key():
+    ones = jnp.ones((128, 512))
+    first, second = (
+        np.asarray(dropout(ones, 0.25, jax.random.fold_in(jax.random.key(0), n), 0)) for n in (0, 1)
+    )
+    assert abs((first == 0).mean() - 0.25) < 0.01
+    assert abs(first.mean() - 1) < 0.02
+    for other in (second, np.roll(first, 1, 0), np.roll(first, 1, 1)):
+        assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.02
+    np.testing.assert_array_equal(dropout(ones, 0.25, None, 0), ones)

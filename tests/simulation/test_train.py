@@ -160,10 +160,11 @@ def test_bad_input_is_refused_before_anything_is_written(frame, settings, messag
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_default_recipe_detects_real_attacks(data, tmp_path):
     test = fedsentry.train(data / "ciciomt2024/sample-39col.csv.gz", tmp_path).summary["test"]
-    assert test["weighted_f1"] >= 0.81
-    assert test["macro_f1"] >= 0.78
+    assert test["weighted_f1"] >= 0.82
+    assert test["macro_f1"] >= 0.8
 
 
 @pytest.mark.parametrize(
@@ -184,6 +185,26 @@ def test_sites_batched_as_on_a_gpu_give_the_threaded_model(settings, tmp_path):
         for each in (False, True)
     )
     np.testing.assert_allclose(batched.model, threaded.model, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"stragglers": 0.5}, {"algorithm": "scaffold", "fault": "drop:2"}], ids=str
+)
+def test_small_sites_that_share_calls_do_what_each_would_do_alone(settings, tmp_path, monkeypatch):
+    def run(name):
+        return fedsentry.train(
+            flows(6000), tmp_path / name, sites=70, rounds=2, epochs=2, hidden=16, **settings
+        )
+
+    shared = run("shared")
+    monkeypatch.setattr("fedsentry.engines.threads._MANY_SITES", 100)
+    alone = run("alone")
+    np.testing.assert_allclose(fedsentry.load(shared).model, fedsentry.load(alone).model, atol=1e-6)
+    for name, site in alone.rounds()[-1]["sites"].items():
+        found = shared.rounds()[-1]["sites"][name]
+        assert found.get("loss", 0) == pytest.approx(site.get("loss", 0), rel=1e-4)
+        for part in {"own", "validation", "test"} & site.keys():
+            assert found[part]["cells"] == site[part]["cells"]
 
 
 def test_part_of_an_epoch_takes_that_part_of_the_steps(tmp_path):

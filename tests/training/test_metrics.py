@@ -23,7 +23,7 @@ CARD = Card(
 def test_scores_of_summed_tallies_match_scikit_learn(labels, seed):
     y = np.array(labels, np.int32)
     logs = log_softmax(np.random.default_rng(seed).normal(size=(len(y), 5)) + np.eye(5)[y], axis=1)
-    guess, tally = logs.argmax(axis=1), total([Tally.of(logs[:1], y[:1]), None, Tally.of(logs[1:], y[1:])])
+    guess, tally = logs.argmax(axis=1), total(Tally.each(logs, y, [1, 0, len(y) - 1]))
     found = full_scores(tally, CARD)
 
     assert found["accuracy"] == pytest.approx(metrics.accuracy_score(y, guess))

@@ -5,7 +5,6 @@ while w lies within z deviations, and 0 beyond. No gradient flows through G.
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ from jax import Array
 
 from fedsentry.algorithms.gkernel import z_of
 from fedsentry.algorithms.parts import Algorithm, ClientRule, Vector
+from fedsentry.models.layout import Layout
 
 # Biases start at zero, where the density would be infinite.
 LEAST_DEVIATION = 0.01
@@ -36,12 +36,15 @@ class GFedProx(ClientRule):
         density = jnp.exp(-(away**2) / 2) / (deviation * math.sqrt(2 * math.pi))
         return jnp.where(jnp.abs(away) < z_of(self.significance), density / 2, 0)
 
-    def remarks(self, w: Mapping[str, Vector], x: Mapping[str, Vector]) -> dict[str, float]:
+    def remarks(self, w: Vector, x: Vector, layout: Layout) -> dict[str, float]:
         if self.fixed_g is not None:
             return {}
         z = z_of(self.significance)
-        outside = [np.abs(w[n] - x[n].mean()) >= z * max(float(x[n].std()), LEAST_DEVIATION) for n in x]
-        return {"g_zero_share": sum(int(each.sum()) for each in outside) / sum(each.size for each in outside)}
+        outside = [
+            np.abs(own - shared.mean()) >= z * max(float(shared.std()), LEAST_DEVIATION)
+            for own, shared in zip(layout.part(w).values(), layout.part(x).values(), strict=True)
+        ]
+        return {"g_zero_share": sum(int(each.sum()) for each in outside) / len(w)}
 
 
 ALGORITHM = Algorithm(client_rule=GFedProx, both={"gate": "flagged", "mu": 0.001})

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from fedsentry.algorithms.aggregation import coordinate_median
+from fedsentry.algorithms.pace import paces
 from fedsentry.algorithms.parts import Update, Vector
+from fedsentry.parallel import in_parallel
 from fedsentry.settings import Settings
 
 LEAST_SITES = 5
@@ -24,6 +26,7 @@ NORM_BOUND = 2.5
 SETTLED_LOSS = 0.03
 # The median of this many sites is as good a centre as that of a thousand.
 _MOST_FOR_CENTRE = 65
+_FLOATS_AT_ONCE = 1 << 17
 _STILL_LEARNING = 10  # times the median loss
 _MOST_FOR_LOSS, _LARGE_SITE = 3.0, 4.0
 
@@ -32,7 +35,7 @@ _MOST_FOR_LOSS, _LARGE_SITE = 3.0, 4.0
 class Verdict:
     """`loss_z` and `distance_z` count deviations above the centre. With too few sites they are None."""
 
-    kurtosis: float | None = None
+    kurtosis: float | None = None  # 3 for a normal distribution
     loss_z: float | None = None
     distance_z: float | None = None
     flagged: bool | None = None
@@ -50,16 +53,9 @@ def judge(updates: Sequence[Update], settings: Settings) -> list[Verdict]:
     rows = np.array([update.rows for update in updates], np.float64)
     losses = None if settings.epsilon else np.array([update.loss for update in updates], np.float64)
     # Under privacy an update is mostly noise, which was divided by the site's rows.
-    scales = (rows ** (1.0 if settings.epsilon else -0.5)).tolist()
+    scales = rows ** (1.0 if settings.epsilon else -0.5) / paces(rows, settings)
     gated, few = settings.gate != "none", len(updates) < LEAST_SITES
-    voters = np.linspace(0, len(updates) - 1, min(len(updates), _MOST_FOR_CENTRE)).round().astype(int)
-    centre = np.float32(0) if few else coordinate_median([updates[n].delta * scales[n] for n in voters])
-
-    def measure(n: int) -> tuple[float, float | None]:
-        return _norm(updates[n].delta * scales[n] - centre), kurtosis(updates[n].delta)
-
-    lengths, kurtoses = zip(*map(measure, range(len(updates))), strict=True)
-    distances = np.array(lengths)
+    distances, kurtoses = _measures([update.delta for update in updates], scales, few, settings.threads)
     if few:
         too_long = gated & _beyond(NORM_BOUND, distances, rows, None)
         return [
@@ -104,14 +100,26 @@ def excuse_learners(sites: Sequence[dict[str, Any]], settings: Settings) -> None
                 site["flagged"] = site["loss_z"] > z_of(settings.significance)
 
 
-def kurtosis(vector: Vector) -> float | None:
-    """3 for a normal distribution."""
-    centred = vector - vector.mean()
-    if not (length := _norm(centred)):
-        return None
-    centred /= length
-    found = len(vector) * _norm(np.square(centred, out=centred)) ** 2
-    return found if math.isfinite(found) else None
+def _measures(
+    deltas: Sequence[Vector], scales: Vector, few: bool, threads: int
+) -> tuple[Vector, list[float | None]]:
+    """Each scaled Δ's distance from their median, or among `few` its length, and each one's kurtosis."""
+    factors, size = scales.astype(deltas[0].dtype), max(1, _FLOATS_AT_ONCE // len(deltas[0]))
+    voters = np.linspace(0, len(deltas) - 1, min(len(deltas), _MOST_FOR_CENTRE)).round().astype(int)
+    centre = 0 if few else coordinate_median([deltas[n] * factors[n] for n in voters])
+
+    @np.errstate(all="ignore")
+    def measure(start: int) -> tuple[Vector, Vector]:
+        block = np.stack(deltas[start : start + size])
+        centred = block - block.mean(axis=1, keepdims=True)
+        centred /= _norms(centred).astype(block.dtype)[:, None]
+        block *= factors[start : start + size, None]
+        block -= centre
+        return _norms(block), block.shape[1] * _norms(np.square(centred, out=centred)) ** 2
+
+    found = in_parallel(measure, range(0, len(deltas), size), threads)
+    distances, kurtoses = map(np.concatenate, zip(*found, strict=True))
+    return distances, [each if 0 < each < math.inf else None for each in kurtoses.tolist()]
 
 
 def _beyond(bound: float, lengths: Vector, rows: Vector, losses: Vector | None) -> np.ndarray:
@@ -126,10 +134,13 @@ def _beyond(bound: float, lengths: Vector, rows: Vector, losses: Vector | None) 
     return np.greater(lengths, bound * allowance * np.median(lengths))
 
 
-def _norm(vector: Vector) -> float:
+def _norms(rows: Vector) -> Vector:
     """In double precision only where single runs out."""
-    squared = float(np.einsum("i,i", vector, vector))
-    return math.sqrt(squared if 1e-30 < squared < math.inf else np.square(vector, dtype=np.float64).sum())
+    squared = np.einsum("ij,ij->i", rows, rows).astype(np.float64)
+    if (odd := (squared < 1e-30) | (squared == math.inf)).any():
+        squared[odd] = np.square(rows[odd], dtype=np.float64).sum(axis=1)
+    norms: Vector = np.sqrt(squared)
+    return norms
 
 
 def _deviations(values: Vector, spread: str) -> list[float]:

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from fedsentry.models.layout import Layout
 from fedsentry.settings import Settings
 
 Vector = NDArray[np.floating[Any]]
@@ -65,7 +66,7 @@ class ClientRule(Rule):
         """The next `shared`, from the accepted updates."""
         return shared
 
-    def remarks(self, w: Mapping[str, Vector], x: Mapping[str, Vector]) -> dict[str, float]:
+    def remarks(self, w: Vector, x: Vector, layout: Layout) -> dict[str, float]:
         """Figures about the finished local model, for the run's events."""
         return {}
 

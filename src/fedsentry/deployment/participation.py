@@ -25,7 +25,7 @@ from fedsentry.training.kernel import kernel_for
 from fedsentry.training.metrics import Scores, full_scores
 from fedsentry.training.private_site import PrivateSite
 from fedsentry.training.protocol import Plan, Task
-from fedsentry.training.site import Site
+from fedsentry.training.site import Site, evaluations
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +144,7 @@ class Participation:
         card, agreed = result.card, self.site.plan.card
         if (card.model, card.shape, card.classes) != (agreed.model, agreed.shape, agreed.classes):
             raise RefusedError("The finished model is not the one that was agreed on.")
-        found = self.site.scores(result.model)
+        (found,) = evaluations([self.site], result.model)
         save_model(self.folder / NAME, card, kernel_for(card.model, card.shape).layout.part(result.model))
         scores = OwnScores(validation=full_scores(found.validation, card), test=full_scores(found.test, card))
         scores.save(self.folder / "scores.json")

@@ -18,6 +18,7 @@ from fedsentry.deployment.messages import Effects, Registration
 from fedsentry.engines.codec import MalformedError
 from fedsentry.features.grid import COARSE_CELLS, LARGEST, cells_of
 from fedsentry.features.summary import MAX_WORDS, Column
+from fedsentry.models.layout import Layout
 from fedsentry.runs.model_file import Card
 from fedsentry.traffic.labels import MAX_CLASSES
 from fedsentry.training.alarms import EDGES
@@ -59,8 +60,12 @@ def reply(answer: object, plan: Plan, most: int) -> Reply:
     if not isinstance(answer, Reply):
         return _NO_UPDATE
     # Remarks are merged into the round's event, where another key could pose as a score.
-    blank = {"": np.zeros(1, np.float32)}
-    known = CLIENT_RULES[plan.settings.client_rule].of(plan.settings).remarks(blank, blank)
+    blank = np.zeros(1, np.float32)
+    known = (
+        CLIENT_RULES[plan.settings.client_rule]
+        .of(plan.settings)
+        .remarks(blank, blank, Layout.of({"": blank}))
+    )
     remarks = {name: each for name, each in answer.remarks.items() if name in known and math.isfinite(each)}
     return replace(answer, own=_tally(answer.own, plan.card, most), remarks=remarks)
 

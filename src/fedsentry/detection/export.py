@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from fedsentry.errors import FedsentryError, listing
 from fedsentry.features.encoder import ABSENT, Encoder
 from fedsentry.features.grid import LARGEST
+from fedsentry.features.whitening import BLOCK
 from fedsentry.models import Shape, Weights
 from fedsentry.runs.model_file import Card
 
@@ -101,7 +102,10 @@ def _encoded(g: _Graph, encoder: Encoder) -> str:
         "Min", g("Max", g("Mul", g("Sub", values, inputs.start), inputs.scale), inputs.low), inputs.high
     )
     matches = g("Cast", g("Equal", values, inputs.start), to=TensorProto.FLOAT)
-    return g("Where", inputs.match, matches, g("Sub", ramps, inputs.centre))
+    x = g("Sub", g("Where", inputs.match, matches, ramps), inputs.centre)
+    return (
+        x if inputs.mix is None else g("MatMul", g("Reshape", x, [-1, len(inputs.mix), 1, BLOCK]), inputs.mix)
+    )
 
 
 def _gru(g: _Graph, x: str, shape: Shape) -> str:

@@ -20,7 +20,7 @@ from fedsentry.traffic.sources import Source
 from fedsentry.traffic.stream import Reading
 from fedsentry.training.attribution import attributions
 from fedsentry.training.examples import Examples
-from fedsentry.training.holding import in_parts
+from fedsentry.training.holding import in_parts, log_probabilities
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,11 @@ class Scored:
 
     @cached_property
     def probabilities(self) -> NDArray[np.float32]:
-        parts = in_parts(lambda logs, _: np.exp(logs), self.card, self.model, self.examples, self.rows, 0)
+        parts = in_parts(
+            lambda part: np.exp(log_probabilities(self.card, self.model, [part])),
+            (self.examples, self.rows),
+            0,
+        )
         return np.concatenate(parts) if parts else np.empty((0, len(self.card.classes)), np.float32)
 
     @cached_property

@@ -8,21 +8,21 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import polars as pl
 from jax import Array
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from fedsentry.features.grid import LARGEST
+from fedsentry.features.whitening import BLOCK, mixing
 from fedsentry.traffic.cells import Cells
 
 # Below every bin, and finite, so that it is safe to compute with.
 ABSENT = np.float32(-4 * LARGEST)
 _MOST_DEVIATIONS = 1e4
-# Widths come in steps, so that runs on other splits of the same data share compiled kernels.
-_WIDTH_STEP = 32
 
 
 class Feature(BaseModel):
@@ -32,8 +32,10 @@ class Feature(BaseModel):
     edges: tuple[float, ...] = ()  # of piecewise-linear bins (Gorishniy 2022)
     centres: tuple[float, ...] = ()  # subtracted from each bin's output
     gaps: bool = False  # one more input says that the number is missing
+    gap_share: float = 0
     moments: tuple[float, float] | None = None  # mean and deviation, for a z-score
     words: tuple[str, ...] = ()  # an input each
+    shares: tuple[float, ...] = ()  # of the rows that carry each word, subtracted from its input
 
     @property
     def kind(self) -> str:
@@ -44,8 +46,9 @@ class Feature(BaseModel):
 
 
 class Inputs(NamedTuple):
-    """For each model input, with v = packed[source]: [v = start] if `match`, else clip((v −
-    start)·scale) − centre.
+    """With v = packed[source], an input is [v = start] if `match`, else clip((v − start)·scale).
+
+    Its `centre` is subtracted, and each block of inputs is multiplied by its `mix`.
     """
 
     source: Array
@@ -55,6 +58,7 @@ class Inputs(NamedTuple):
     high: Array
     centre: Array
     match: Array
+    mix: Array | None
 
 
 class Encoder(BaseModel):
@@ -62,6 +66,7 @@ class Encoder(BaseModel):
 
     encoding: Literal["bins", "zscore", "raw"]
     features: tuple[Feature, ...]
+    whitening: float = Field(0, ge=0, le=0.5)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -117,14 +122,15 @@ class Encoder(BaseModel):
             return None
         rows = list(self._input_rows())
         if self.encoding == "bins":
-            rows += [(0, 0, 0, 0, 0, 0, False)] * (-len(rows) % _WIDTH_STEP)
+            # Runs on other splits of the same data then share compiled kernels too.
+            rows += [(0, 0, 0, 0, 0, 0, False)] * (-len(rows) % BLOCK)
         types = (np.int32, *[np.float32] * 5, np.bool_)
-        return Inputs(
-            *(
-                jnp.asarray(np.array(each, kind))
-                for each, kind in zip(zip(*rows, strict=True), types, strict=True)
-            )
-        )
+        arrays: list[NDArray[np.generic]] = [
+            np.array(each, kind) for each, kind in zip(zip(*rows, strict=True), types, strict=True)
+        ]
+        source, *_, centre, match = arrays
+        mix = jax.device_put(mixing(source, centre, match, self.whitening)) if self.whitening else None
+        return Inputs._make([*map(jax.device_put, arrays), mix])
 
     def _input_rows(self) -> Iterator[tuple[int, float, float, float, float, float, bool]]:
         for slot, feature in enumerate(self.numeric):
@@ -135,15 +141,18 @@ class Encoder(BaseModel):
             ):
                 yield slot, start, 1 / (end - start), 0, 1, centre, False
             if feature.gaps:
-                yield slot, float(ABSENT), 0, 0, 0, 0, True
+                yield slot, float(ABSENT), 0, 0, 0, feature.gap_share, True
         for slot, feature in enumerate(self.worded, len(self.numeric)):
-            for code in range(len(feature.words)):
-                yield slot, code, 0, 0, 0, 0, True
+            for code, share in enumerate(feature.shares or [0] * len(feature.words)):
+                yield slot, code, 0, 0, 0, share, True
 
 
 def expand(packed: Array, inputs: Inputs | None) -> Array:
     if inputs is None:
         return packed
     values = packed.at[..., inputs.source].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    ramps = jnp.clip((values - inputs.start) * inputs.scale, inputs.low, inputs.high) - inputs.centre
-    return jnp.where(inputs.match, values == inputs.start, ramps)
+    ramps = jnp.clip((values - inputs.start) * inputs.scale, inputs.low, inputs.high)
+    x = jnp.where(inputs.match, values == inputs.start, ramps) - inputs.centre
+    if inputs.mix is None:
+        return x
+    return jnp.einsum("rbi,bij->rbj", x.reshape(-1, len(inputs.mix), BLOCK), inputs.mix).reshape(x.shape)

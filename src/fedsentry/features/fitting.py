@@ -27,15 +27,14 @@ def fit_encoder(summaries: Sequence[Summary], settings: Settings) -> tuple[Encod
             "a row away. Use fewer --sites, or more data."
         )
     keep, features, left_out = set(map(key_of, settings.keep)), [], {}
+    rows = [summary.rows for summary in described]
     for name in sorted({name for summary in described for name in summary.columns}):
         if not all(name in summary.columns for summary in described):
             left_out[name] = "not at every site"
             continue
         columns = [summary.columns[name] for summary in described]
-        feature = _feature(name, columns, settings)
-        reason = (
-            None if name in keep else _looks_like_a_leak(columns, [summary.rows for summary in described])
-        )
+        feature = _feature(name, columns, sum(rows), settings)
+        reason = None if name in keep else _looks_like_a_leak(columns, rows)
         if reason := reason or _says_nothing(feature, columns, settings.encoding):
             left_out[name] = reason
         else:
@@ -44,7 +43,8 @@ def fit_encoder(summaries: Sequence[Summary], settings: Settings) -> tuple[Encod
         raise FedsentryError(
             "No column is left to learn from. `fedsentry inspect` says why; --keep brings one back."
         )
-    return Encoder(encoding=settings.encoding, features=tuple(features)), left_out
+    whitening = settings.whitening if settings.encoding == "bins" else 0
+    return Encoder(encoding=settings.encoding, features=tuple(features), whitening=whitening), left_out
 
 
 def _looks_like_a_leak(columns: list[Column], rows: list[int]) -> str | None:
@@ -74,7 +74,7 @@ def _says_nothing(feature: Feature, columns: list[Column], encoding: str) -> str
     return f"no value occurs {LEAST_ROWS} times at any one site"
 
 
-def _feature(name: str, columns: list[Column], settings: Settings) -> Feature:
+def _feature(name: str, columns: list[Column], rows: int, settings: Settings) -> Feature:
     if settings.encoding == "raw":
         return Feature(column=name, moments=(0.0, 1.0))
     words: Counter[str] = Counter()
@@ -92,7 +92,14 @@ def _feature(name: str, columns: list[Column], settings: Settings) -> Feature:
         return Feature(column=name, moments=_pooled_moments(parts), words=named)
     edges, centres = _bins(counts, settings.bins) if counts else ((), ())
     gaps = bool(counts) and any(column.gaps for column in columns)
-    return Feature(column=name, edges=edges, centres=centres, gaps=gaps, words=named)
+    feature = Feature(column=name, edges=edges, centres=centres, gaps=gaps, words=named)
+    if not settings.whitening:
+        return feature
+    gap_share, *shares = (
+        round(min(max(each / rows, 0), 1), 4)
+        for each in (rows - summed.total(), *map(words.__getitem__, named))
+    )
+    return feature.model_copy(update={"gap_share": gap_share * gaps, "shares": tuple(shares)})
 
 
 def _pooled_moments(parts: list[tuple[int, float, float]]) -> tuple[float, float] | None:

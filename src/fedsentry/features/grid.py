@@ -3,6 +3,9 @@
 A cell is a float32's sign, exponent and first five mantissa bits, so its bounds are exact.
 """
 
+from bisect import bisect_right
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,15 +29,24 @@ def value_of(cells: NDArray[np.int32]) -> NDArray[np.float32]:
     return np.copysign((np.abs(cells).astype(np.int32) << _SHIFT).view(np.float32), cells, dtype=np.float32)
 
 
-def histogram(values: NDArray[np.float32]) -> Histogram:
-    """Counts by cell. Neighbouring cells merge, at their median, until each holds `LEAST_ROWS`."""
-    cells = np.sort(cells_of(values[~np.isnan(values)]))
+def histograms(columns: NDArray[np.float32]) -> list[Histogram]:
+    """For each row of `columns`, counts by cell.
+
+    Neighbours merge, at their median, until each holds `LEAST_ROWS`.
+    """
+    # NaN sorts last, and is left out.
+    cells = cells_of(np.sort(columns, axis=1))
+    present = (columns.shape[1] - np.isnan(columns).sum(axis=1)).tolist()
+    return [_merged(each[:count].data) for each, count in zip(cells, present, strict=True)]
+
+
+def _merged(cells: Sequence[int]) -> Histogram:
     counts, start = {}, 0
     while len(cells) - start >= LEAST_ROWS:
-        end = int(cells.searchsorted(cells[start + LEAST_ROWS - 1], "right"))
+        end = bisect_right(cells, cells[start + LEAST_ROWS - 1], start + LEAST_ROWS)
         if len(cells) - end < LEAST_ROWS:
             end = len(cells)
-        counts[int(cells[(start + end) // 2])] = end - start
+        counts[cells[(start + end) // 2]] = end - start
         start = end
     return counts
 

@@ -2,17 +2,19 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedsentry.features.grid import LEAST_ROWS, Histogram, histogram
+from fedsentry.features.grid import LEAST_ROWS, Histogram, histograms
 from fedsentry.traffic.cells import Cells
 
 MAX_WORDS = 32
 _FEW_VALUES = 64
 _SAMPLE = 2_000
+_CELLS_AT_ONCE = 1 << 18
 _LOOKS = {
     "address": (
         r"^(\d{1,3}(\.\d{1,3}){3}([:.-].*)?|[0-9a-f]{2}([:-][0-9a-f]{2}){5}|[0-9a-f:]*::[0-9a-f:.]*|"
@@ -66,6 +68,8 @@ def describe(cells: Cells, benign: NDArray[np.bool_], encoding: str) -> dict[str
     rises = (head[:, 1:] > head[:, :-1]).mean(axis=1) >= 0.9
     one_benign_value = _one_value(numbers, benign)
     moments = _moments(numbers) if encoding == "zscore" else None
+    # A few columns at a time, so that a large site's are not all copied at once.
+    counts = chain.from_iterable(map(histograms, np.array_split(numbers, 1 + numbers.size // _CELLS_AT_ONCE)))
 
     columns = {}
     for n, name in enumerate(cells.columns):
@@ -73,7 +77,7 @@ def describe(cells: Cells, benign: NDArray[np.bool_], encoding: str) -> dict[str
             gaps=bool(len(cells) - present[n] >= LEAST_ROWS), varies=bool(varies[n])
         )
         if moments is None:
-            column.histogram = histogram(numbers[n])
+            column.histogram = next(counts)
         elif moments[n][0] >= LEAST_ROWS:
             column.moments = moments[n]
         column.looks_like = "time" if is_epoch[n] else "row number" if rises[n] else None  # type: ignore[index]

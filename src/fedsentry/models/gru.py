@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fedsentry.models.network import Params, Shape, Weights, affine, dense
+from fedsentry.models.network import Params, Shape, Weights, affine, dense, dropout
 
 
 @dataclass(frozen=True)
 class GRU:
     shape: Shape
+    first_weights = ("update.weight", "new.weight", "reset.weight")
 
     def init(self, rng: np.random.Generator) -> Weights:
         inputs, hidden = self.shape.inputs, self.shape.hidden
@@ -37,10 +38,11 @@ class GRU:
             n = jnp.tanh(affine(params, "new", row) + r * (h @ params["new.recurrent"]))
             return n + z * (h - n), None
 
+        x = dropout(x, self.shape.dropout, key, 0)
         h = _sigmoid(-affine(params, "update", x[:, 0])) * jnp.tanh(affine(params, "new", x[:, 0]))
         if self.shape.window > 1:
             h, _ = jax.lax.scan(step, h, x[:, 1:].swapaxes(0, 1))
-        return affine(params, "head", h)
+        return affine(params, "head", dropout(h, self.shape.dropout, key, 1))
 
 
 def _sigmoid(x: Array) -> Array:

@@ -6,12 +6,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from fedsentry.models.network import Params, Shape, Weights, affine, dense
+from fedsentry.models.network import Params, Shape, Weights, affine, dense, dropout
 
 
 @dataclass(frozen=True)
 class MLP:
     shape: Shape
+    first_weights = ("first.weight",)
 
     def init(self, rng: np.random.Generator) -> Weights:
         hidden = self.shape.hidden
@@ -22,5 +23,6 @@ class MLP:
         )
 
     def apply(self, params: Params, x: Array, key: Array | None) -> Array:
-        h = jax.nn.relu(affine(params, "first", x.reshape(len(x), -1)))
+        x = dropout(x.reshape(len(x), -1), self.shape.dropout, key, 0)
+        h = dropout(jax.nn.relu(affine(params, "first", x)), self.shape.dropout, key, 1)
         return affine(params, "head", jax.nn.relu(affine(params, "second", h)))

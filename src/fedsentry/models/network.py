@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
@@ -17,6 +19,7 @@ class Shape:
     inputs: int
     hidden: int
     classes: int
+    dropout: float = 0.0  # the share of its inputs and units that a model may drop in training
 
 
 class Network(Protocol):
@@ -40,3 +43,13 @@ def dense(rng: np.random.Generator, name: str, inputs: int, outputs: int) -> Wei
 
 def affine(params: Params, name: str, x: Array) -> Array:
     return x @ params[f"{name}.weight"] + params[f"{name}.bias"]
+
+
+def dropout(x: Array, rate: float, key: Array | None, layer: int) -> Array:
+    """The mask is MurmurHash3's finaliser over a count, as drawing it from `key` costs more than the step."""
+    if key is None or not rate:
+        return x
+    bits = jax.lax.iota(np.uint32, x.size).reshape(x.shape) + jax.random.key_data(key)[layer]
+    bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
+    return jnp.where(bits < np.uint32(rate * 2**32), 0, x / (1 - rate))

@@ -18,7 +18,7 @@ from fedsentry.runs import storage
 from fedsentry.runs.config import read_toml, write_config
 from fedsentry.settings import Settings
 
-FORMAT = 1
+FORMAT = 2
 Event = dict[str, Any]
 State = dict[str, NDArray[Any]]
 _LOCK, _STOP = ".lock", ".stop"

@@ -12,7 +12,7 @@ from fedsentry.features.encoder import Encoder
 from fedsentry.models import Shape, Weights
 from fedsentry.runs.storage import damaged, load_arrays, save_arrays
 
-FORMAT = 1
+FORMAT = 2
 NAME = "model.safetensors"
 
 

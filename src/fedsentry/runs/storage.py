@@ -92,9 +92,9 @@ def load_arrays(path: Path, version: int) -> tuple[dict[str, NDArray[Any]], str]
 
 
 def check_format(path: Path, found: object, known: int) -> None:
-    if found != known:
+    if found not in range(1, known + 1):
         raise FedsentryError(
-            f"{path} has format {found}, and this fedsentry reads format {known}. Upgrade fedsentry."
+            f"{path} has format {found}, and this fedsentry reads up to format {known}. Upgrade fedsentry."
         )
 
 

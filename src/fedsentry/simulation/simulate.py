@@ -147,5 +147,5 @@ def _duplicates(federation: Federation, shared: Finished, scores: Scores) -> dic
     if not seen.any():
         return {"share": 0.0, "rest": scores}
     test, threads = federation.test_examples, federation.plan.settings.threads
-    rest = tally(shared.card, shared.model, test, np.flatnonzero(~seen), threads)
+    rest = tally(shared.card, shared.model, (test, np.flatnonzero(~seen)), threads)
     return {"share": float(seen.mean()), "rest": full_scores(rest, shared.card)}

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from fedsentry.algorithms import AGGREGATIONS, CLIENT_RULES, SERVER_RULES
-from fedsentry.algorithms.gkernel import excuse_learners, judge, settled
+from fedsentry.algorithms.gkernel import excuse_learners, judge
+from fedsentry.algorithms.pace import paces
 from fedsentry.algorithms.parts import State, Update, Vector
 from fedsentry.algorithms.sparse import packed_bytes
 from fedsentry.privacy.accounting import Terms
 from fedsentry.runs.folder import Event
+from fedsentry.training import appeal
 from fedsentry.training.continuing import first_model
 from fedsentry.training.examples import Examples
 from fedsentry.training.finishing import Finished, finish
@@ -48,19 +50,12 @@ class Coordinator:
         sites: dict[str, dict[str, Any]] = {
             name: {"status": "absent" if name in tasks else "resting"} for name in self.rows
         }
-        lr, evaluations = self._lr(round_), None
         with np.errstate(all="ignore"):
             sound = self._gate(replies, state["model"], sites)
-            if pardon := self._appeal(state, sound, sites, lr):
-                stepped, evaluations = pardon
-            else:
-                accepted = [update for name, update in sound.items() if sites[name]["status"] == "accepted"]
-                stepped = self._step(state, accepted, lr) if accepted else {}
+            stepped, evaluations = self._best_step(state, sound, sites, self._lr(round_))
         state = stepped or state
         excuse_learners([sites[name] for name in sound], self.settings)
-        scores = self._scores(
-            state["model"], evaluations or self.sites.evaluate(state["model"]), replies, sites
-        )
+        scores = self._scores(state["model"], evaluations, replies, sites)
         return state, {
             "event": "round",
             "round": round_,
@@ -82,14 +77,17 @@ class Coordinator:
     def _tasks(self, state: State, round_: int) -> dict[str, Task]:
         settings, names = self.settings, list(self.rows)
         rng = np.random.default_rng([settings.seed, round_])
-        sizes = np.array(list(self.rows.values()))
+        sizes = np.array(list(self.rows.values()), np.float64)
         odds = sizes / sizes.sum() if settings.sampling == "size" else None
         asked = rng.choice(len(names), max(1, round(settings.fraction * len(names))), replace=False, p=odds)
         shares = np.ones(len(asked))
         slow = rng.permutation(len(asked))[: round(settings.stragglers * len(asked))]
         shares[slow] = rng.random(len(slow))
-        task = Task(round_, state["model"], under("shared", state), self._lr(round_))
-        return {names[n]: replace(task, share=float(share)) for n, share in zip(asked, shares, strict=True)}
+        shared, rates = under("shared", state), (self._lr(round_) * paces(sizes, settings)).tolist()
+        return {
+            names[n]: Task(round_, state["model"], shared, rates[n], share)
+            for n, share in zip(asked.tolist(), shares.tolist(), strict=True)
+        }
 
     def _gate(
         self, replies: dict[str, Reply], x: Vector, sites: dict[str, dict[str, Any]]
@@ -111,28 +109,23 @@ class Coordinator:
             sites[name] |= {"status": "rejected" if verdict.rejected else "accepted", **vars(verdict)}
         return sound
 
-    def _appeal(
+    def _best_step(
         self, state: State, sound: dict[str, Update], sites: dict[str, dict[str, Any]], lr: float
-    ) -> tuple[State, dict[str, Evaluation]] | None:
-        """Once the model fits most sites, any site that still learns stands out. So the step is tried with
-        every update, and stands if the model goes on fitting the validation rows of the sites in no doubt.
-        """
+    ) -> tuple[State, dict[str, Evaluation]]:
+        """With the accepted updates, or on appeal with all. Also the sites' scores of the model after it."""
         trusted = [name for name in sound if sites[name]["status"] == "accepted"]
+        stepped = self._step(state, [sound[name] for name in trusted], lr) if trusted else {}
+        evaluations = self.sites.evaluate((stepped or state)["model"])
         if (
-            self.settings.gate != "wide"
-            or len(trusted) == len(sound)
-            or not settled([each.loss for each in sound.values()])
+            self.settings.gate == "wide"
+            and appeal.is_open(sound, trusted, evaluations)
+            and (trial := self._step(state, list(sound.values()), lr))
+            and appeal.stands(sound, trusted, evaluations, again := self.sites.evaluate(trial["model"]))
         ):
-            return None
-        if not (trial := self._step(state, list(sound.values()), lr)):
-            return None
-        evaluations = self.sites.evaluate(trial["model"])
-        tallies = [evaluations[name].validation for name in trusted if name in evaluations]
-        if not settled([each.loss / each.confusion.sum() for each in tallies if each]):
-            return None
-        for name in sound:
-            sites[name] |= {"status": "accepted", "rejected": None}
-        return trial, evaluations
+            for name in sound:
+                sites[name] |= {"status": "accepted", "rejected": None}
+            return trial, again
+        return stepped, evaluations
 
     def _defect(self, update: Update, x: Vector) -> str | None:
         vectors = [update.delta, update.control] if self.client.sends_control else [update.delta]
@@ -171,7 +164,7 @@ class Coordinator:
         given = {place: each for place, each in tallies.items() if each}
         for (name, part), scores in zip(given, brief_scores(list(given.values()), card), strict=True):
             sites[name][part] = scores
-        test = tally(card, x, self.test, threads=self.settings.threads) or total(each.test for each in found)
+        test = tally(card, x, self.test.whole, self.settings.threads) or total(each.test for each in found)
         return {
             "test": full_scores(test, card),
             "validation": full_scores(total(each.validation for each in found), card),

@@ -38,6 +38,10 @@ class Examples:
     def __len__(self) -> int:
         return int(self.packed.shape[0])
 
+    @property
+    def whole(self) -> "Piece":
+        return self, np.arange(len(self))
+
     def fill(self, out: NDArray[np.float32], rows: Rows) -> None:
         """Write the windows that end at `rows` into `out`, which is rows × window × columns."""
         steps = [rows]
@@ -46,3 +50,6 @@ class Examples:
         index = np.stack(steps[::-1], axis=1) if len(steps) > 1 else rows[:, None]
         # Any mode but the default spares NumPy a copy of `out`.
         self.packed.take(index, axis=0, out=out, mode="clip")
+
+
+Piece = tuple[Examples, Rows]

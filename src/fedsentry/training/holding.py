@@ -1,6 +1,6 @@
 """Labelled rows that one party holds, and how it scores a model on them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from fedsentry.runs.model_file import Card
 from fedsentry.traffic.cells import Cells, Rows
 from fedsentry.traffic.labels import Labels
 from fedsentry.training.alarms import ScoreCounts, count_scores
-from fedsentry.training.examples import Examples, PackedOnDemand
+from fedsentry.training.examples import Examples, PackedOnDemand, Piece
 from fedsentry.training.kernel import kernel_for
 from fedsentry.training.metrics import Tally, total
 
@@ -48,38 +48,33 @@ class Holding:
         )
 
 
-def tally(
-    card: Card, model: Vector, examples: Examples, rows: Rows | None = None, threads: int = 1
-) -> Tally | None:
-    """Score `model` on `rows`, or on all."""
-    tallies = in_parts(Tally.of, card, model, examples, rows, threads)
-    return tallies[0] if len(tallies) == 1 else total(tallies)
+def tallies(card: Card, model: Vector, pieces: Sequence[Piece]) -> list[Tally | None]:
+    """Score `model` on each piece."""
+    labels = np.concatenate([examples.labels[rows] for examples, rows in pieces])
+    return Tally.each(log_probabilities(card, model, pieces), labels, [len(rows) for _, rows in pieces])
+
+
+def tally(card: Card, model: Vector, piece: Piece, threads: int = 1) -> Tally | None:
+    found = in_parts(lambda part: tallies(card, model, [part])[0], piece, threads)
+    return found[0] if len(found) == 1 else total(found)
 
 
 def score_counts(card: Card, model: Vector, examples: Examples, threads: int = 1) -> ScoreCounts | None:
-    def count(logs: NDArray[np.float32], labels: NDArray[np.int32]) -> ScoreCounts:
-        return count_scores(card.attack_score(np.exp(logs)), ~np.take(card.is_benign, labels))
+    def count(part: Piece) -> ScoreCounts:
+        scores = card.attack_score(np.exp(log_probabilities(card, model, [part])))
+        return count_scores(scores, ~np.take(card.is_benign, examples.labels[part[1]]))
 
     if not (card.benign and len(examples)):
         return None
-    counts: ScoreCounts = np.sum(in_parts(count, card, model, examples, None, threads), axis=0)
+    counts: ScoreCounts = np.sum(in_parts(count, examples.whole, threads), axis=0)
     return counts
 
 
-def in_parts(
-    measure: Callable[[NDArray[np.float32], NDArray[np.int32]], Result],
-    card: Card,
-    model: Vector,
-    examples: Examples,
-    rows: Rows | None,
-    threads: int,
-) -> list[Result]:
-    kernel, chosen = kernel_for(card.model, card.shape), np.arange(len(examples)) if rows is None else rows
+def log_probabilities(card: Card, model: Vector, pieces: Sequence[Piece]) -> NDArray[np.float32]:
+    return kernel_for(card.model, card.shape).log_probabilities(model, card.encoder.inputs, pieces)
 
-    def part(start: int) -> Result:
-        some = chosen[start : start + _ROWS_A_TASK]
-        return measure(
-            kernel.log_probabilities(model, card.encoder.inputs, examples, some), examples.labels[some]
-        )
 
-    return in_parallel(part, range(0, len(chosen), _ROWS_A_TASK), threads)
+def in_parts(measure: Callable[[Piece], Result], piece: Piece, threads: int) -> list[Result]:
+    examples, rows = piece
+    parts = [(examples, rows[start : start + _ROWS_A_TASK]) for start in range(0, len(rows), _ROWS_A_TASK)]
+    return in_parallel(measure, parts, threads)

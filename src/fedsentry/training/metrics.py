@@ -22,12 +22,15 @@ class Tally:
     loss: float  # summed over the rows
 
     @classmethod
-    def of(cls, logs: NDArray[np.float32], labels: NDArray[np.int32]) -> Self:
-        rows, classes = logs.shape
-        counts = np.bincount(labels * classes + logs.argmax(axis=1), minlength=classes**2)
-        return cls(
-            counts.reshape(classes, classes), -float(logs[np.arange(rows), labels].sum(dtype=np.float64))
-        )
+    def each(
+        cls, logs: NDArray[np.float32], labels: NDArray[np.int32], sizes: Sequence[int]
+    ) -> list[Self | None]:
+        """One for each run of so many rows, or None for an empty one."""
+        (rows, classes), run = logs.shape, np.arange(len(sizes)).repeat(sizes)
+        cells = (run * classes + labels) * classes + logs.argmax(axis=1)
+        counts = np.bincount(cells, minlength=len(sizes) * classes**2).reshape(-1, classes, classes)
+        losses = np.bincount(run, -logs[np.arange(rows), labels], len(sizes)).tolist()
+        return [cls(counts[n], losses[n]) if size else None for n, size in enumerate(sizes)]
 
     @classmethod
     def from_brief(cls, scores: Scores, classes: int) -> Self:

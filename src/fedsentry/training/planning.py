@@ -16,7 +16,7 @@ from fedsentry.training.continuing import continued_card
 from fedsentry.training.protocol import Plan
 
 # Where the epochs are left open, a round passes over between this few and this many rows in all.
-FEWEST_ROWS, MOST_ROWS = 180_000, 1_000_000
+FEWEST_ROWS, MOST_ROWS = 240_000, 500_000
 MOST_EPOCHS = 20
 
 

@@ -62,7 +62,7 @@ class PrivateSite(Site):
         return np.array([told.get(name.casefold(), 0) / self.rows for name in self.plan.card.classes])
 
     def train(self, task: Task) -> Reply | None:
-        drift = self.rule.drift(task.shared, self._own_state(task))
+        drift = self.rule.drift(task.shared, own := self._own_state(task))
         # `task.seconds` is not heeded, since the steps that fit a time would tell how many rows were drawn.
         steps = max(1, int(min(task.share, 1) * self.terms.steps_a_round))
         take = partial(self._noisy_steps, task, np.zeros_like(task.model) if drift is None else drift, steps)
@@ -73,7 +73,8 @@ class PrivateSite(Site):
             model = take()
         if model is None:
             return None
-        return replace(self._reply(task, model, steps, None), partial=steps < self.terms.steps_a_round)
+        update, remarks = self._update(task, own, model, steps, None)
+        return Reply(update, None, steps < self.terms.steps_a_round, remarks)
 
     def _noisy_steps(self, task: Task, drift: Vector, steps: int) -> Vector:
         settings, card, rate = self.plan.settings, self.plan.card, self.terms.sample_rate

@@ -7,7 +7,7 @@ from fedsentry.algorithms import AGGREGATIONS, ALGORITHMS, BASELINES, CLIENT_RUL
 from fedsentry.algorithms.optimizers import optimizer_named
 from fedsentry.errors import FedsentryError, suggestion
 from fedsentry.models import factory_named
-from fedsentry.settings import Settings
+from fedsentry.settings import Settings, upgraded
 from fedsentry.traffic.names import is_context, key_of
 from fedsentry.training.continuing import inherited
 
@@ -18,6 +18,10 @@ RECIPES: dict[str, dict[str, object]] = {
         "encoding": "zscore",
         "optimizer": "sgd",
         "optimizer_eps": 1e-8,
+        "dropout": 0.0,
+        "even_pace": False,
+        "whitening": 0.0,
+        "bins": 16,
         "lr": 0.01,
         "schedule": "constant",
         "class_weight_power": 0.0,
@@ -33,10 +37,11 @@ RECIPES: dict[str, dict[str, object]] = {
 
 PRIVATE: dict[str, dict[str, object]] = {
     # Validation counts are not worth their budget. Every weight takes noise, so a small model learns more.
-    "both": {"site_split": "90/0/10", "epochs": 1},
+    "both": {"site_split": "90/0/10", "epochs": 1, "dropout": 0.0, "even_pace": False},
     "tuned": {
         "hidden": 32,
         "bins": 8,
+        "whitening": 0.0,
         "optimizer": "sgd",
         "lr": 1.0,
         "class_weight_power": 0.3,
@@ -47,7 +52,7 @@ PRIVATE: dict[str, dict[str, object]] = {
 
 def resolve(given: Mapping[str, Any], config: Mapping[str, Any] | None = None) -> Settings:
     """Checked settings. What a file only repeats from its own presets gives way to another preset."""
-    config = dict(config or {})
+    config = upgraded(config or {})
     if ":" in str(config.get("model")) and "model" not in given:
         raise FedsentryError(
             f"The settings name the model {config['model']}, and a name in a file is never imported. "
@@ -75,6 +80,11 @@ def _implied(settings: Settings) -> dict[str, Any]:
     values |= {**preset.both, **getattr(preset, settings.recipe)}
     if settings.epsilon:
         values |= PRIVATE["both"] | PRIVATE.get(settings.recipe, {})
+    # The algorithms that work by SGD have one rate for all sites in their equations.
+    if "sgd" in (values["optimizer"], settings.optimizer):
+        values["even_pace"] = False
+    if settings.encoding != "bins":
+        values["dropout"] = 0.0
     if settings.model == "cnn":
         values["encoding"] = "raw"
         if settings.recipe == "tuned":
@@ -109,10 +119,18 @@ def _check_pairings(s: Settings) -> None:
             "a row enters the context of many others",
         ),
         (private, s.aggregation == "qfedavg" and "aggregation qfedavg", "it needs the sites' losses"),
+        (private, s.dropout and "dropout", "private steps drop nothing"),
+        (private, s.even_pace and "even_pace", "private sites all take as many steps"),
         (private, s.target and "target", "validation scores stay at the sites"),
         (private, s.algorithm == "alone" and baseline, "a site alone releases nothing"),
         (client.needs_sgd and rule, not_sgd, "its equations assume local SGD"),
         (s.aggregation == "qfedavg" and "aggregation qfedavg", not_sgd, "its equations assume local SGD"),
+        (client.needs_sgd and rule, s.even_pace and "even_pace", "its equations assume one local rate"),
+        (
+            s.aggregation == "qfedavg" and "aggregation qfedavg",
+            s.even_pace and "even_pace",
+            "its equations assume one local rate",
+        ),
         (client.full_batch and rule, s.epochs > 1 and f"epochs {s.epochs}", "it takes one gradient a round"),
         (client.full_batch and rule, s.stragglers and "stragglers", "one gradient has no partial work"),
         (

@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedsentry.parallel import in_parallel
 from fedsentry.traffic.names import kind_of
 
 Rows = NDArray[np.intp]
@@ -46,37 +45,17 @@ class Cells:
     @classmethod
     def of(cls, frame: pl.DataFrame, columns: Sequence[str]) -> Self:
         """Read `columns` of a frame whose names are keys. One that the frame lacks is all missing."""
-        numbers, words = [], {}
+        given, numbers, words = {series.name: series for series in frame}, {}, {}
         for column in columns:
-            series = frame.get_column(column, default=None)
-            if series is None:
+            if (series := given.get(column)) is None:
                 series = pl.repeat(None, frame.height, dtype=pl.Float32, eager=True)
             number, word = _parse(column, series)
-            numbers.append(number.alias(column))
+            numbers[column] = number.cast(pl.Float32)
             if word is not None and word.null_count() < len(word):
                 words[column] = word
         if not numbers:
             return cls((), np.empty((frame.height, 0), np.float32), {})
-        return cls(tuple(columns), pl.DataFrame(numbers).cast(pl.Float32).to_numpy(order="c"), words)
-
-    @classmethod
-    def stack(cls, parts: list["Cells"], columns: Sequence[str]) -> Self:
-        """Join `parts` on `columns`. The list is emptied on the way, so that no row is held twice."""
-        words = {
-            column: pl.concat([part.words_of(column) for part in parts], rechunk=True)
-            for column in columns
-            if any(column in part.words for part in parts)
-        }
-        numbers = np.empty((sum(map(len, parts)), len(columns)), np.float32)
-        starts = np.cumsum([0, *map(len, parts)])
-        waiting = dict(enumerate(parts))
-        parts.clear()
-
-        def move(n: int) -> None:
-            numbers[starts[n] : starts[n + 1]] = waiting.pop(n).numbers_of(columns)
-
-        in_parallel(move, list(waiting), 0)
-        return cls(tuple(columns), numbers, words)
+        return cls(tuple(columns), pl.DataFrame(numbers).to_numpy(order="c"), words)
 
     def hashes(self, columns: Sequence[str]) -> NDArray[np.uint64]:
         """For each row, a hash of its own cells in `columns`."""

@@ -38,7 +38,8 @@ def read(stream: Stream) -> Iterator[pl.DataFrame]:
         if all(dtype == pl.String for dtype in frame.dtypes):
             frame = _without_headers(frame, header)
         line += lines
-        yield titled(plain_numbers(_without_blanks(frame), mark or "."), header.names)
+        frame = _without_blanks(frame)
+        yield titled(plain_numbers(frame, mark or ".") if pl.String in frame.dtypes else frame, header.names)
 
 
 def _parse(

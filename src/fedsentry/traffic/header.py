@@ -65,12 +65,15 @@ def _fit(records: list[tuple[int, list[str]]]) -> tuple[float, int]:
 
 
 def _is_second_header(row: list[str], names: list[str], below: list[list[str]]) -> bool:
-    numeric = [
-        n for n in range(len(row)) if all(n < len(cells) and _NUMBER.fullmatch(cells[n]) for cells in below)
-    ]
-    given = [row[n] for n in numeric if row[n].strip().lower() not in MISSING]
-    return (
-        row != names
-        and len(given) > 1
-        and not any(_NUMBER.fullmatch(cell) or "inf" in cell.lower() for cell in given)
+    given = (
+        cell
+        for n, cell in enumerate(row)
+        if cell.strip().lower() not in MISSING
+        and all(n < len(cells) and _NUMBER.fullmatch(cells[n]) for cells in below)
     )
+    words = 0
+    for cell in given:
+        if _NUMBER.fullmatch(cell) or "inf" in cell.lower():
+            return False
+        words += 1
+    return row != names and words > 1

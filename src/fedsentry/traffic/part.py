@@ -35,6 +35,10 @@ class Part:
     marks: list[pl.DataFrame] = field(default_factory=list)
 
     @property
+    def rows(self) -> int:
+        return sum(map(len, self.texts))
+
+    @property
     def edition(self) -> int | None:
         return known.edition_of(self.titles)
 
@@ -63,15 +67,12 @@ def read_part(source: Source, settings: Settings, reading: Reading, rules: flows
                     f"{suggestion(site, frame.columns)}"
                 )
         labels = _labels(frame, part, rules.label(chunk) if rules else None)
-        texts = pl.DataFrame(
-            {
-                "label": labels.replace("", "benign") if "" in settings.benign else labels,
-                "site": _text(frame, site),
-            }
-        )
+        texts = (labels.replace("", "benign") if "" in settings.benign else labels).to_frame("label")
+        if site:
+            texts = texts.with_columns(site=_text(frame, site))
         if (blank := texts["label"] == "").any():
             if settings.unlabelled == "refuse":
-                row = sum(map(len, part.cells)) + int(blank.arg_true()[0]) + 1
+                row = part.rows + int(blank.arg_true()[0]) + 1
                 raise FedsentryError(
                     f"{source}: row {row} has no label. Label such rows, leave them out with "
                     "--set unlabelled=skip, or pass --benign '' if a blank means normal traffic."
@@ -82,7 +83,7 @@ def read_part(source: Source, settings: Settings, reading: Reading, rules: flows
         part.cells.append(Cells.of(frame, sorted(frame.columns - part.left_out.keys())))
         part.texts.append(texts)
         part.marks.append(marks_of(frame))
-    if not any(map(len, part.cells)):
+    if not part.rows:
         raise FedsentryError(
             f"{source} has no rows. Give a table with a header and at least one labelled row."
         )
@@ -99,7 +100,7 @@ def _text(frame: pl.DataFrame, column: str) -> pl.Series:
 
 
 def _labels(frame: pl.DataFrame, part: Part, ruled: pl.Series | None) -> pl.Series:
-    written = _text(frame, part.label or "")
+    written = _text(frame, part.label or "") if part.label or ruled is not None else pl.Series()
     if part.label and part.active_timeout is not None:
         # Zeek's reader takes a dash as unset, but IoT-23 gives it as the detailed label of benign flows.
         written = written.replace("", "-") if "history" in frame.columns else written

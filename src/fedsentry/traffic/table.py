@@ -1,7 +1,7 @@
 """Sources to one labelled table."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -18,6 +18,7 @@ from fedsentry.traffic.labels import MAX_CLASSES, Labels, group
 from fedsentry.traffic.names import LABEL_COLUMNS, key_of, kind_of
 from fedsentry.traffic.order import Order, order_of
 from fedsentry.traffic.part import Part, read_part
+from fedsentry.traffic.pile import Pile
 from fedsentry.traffic.slices import one_timeout, timeout_for_captures
 from fedsentry.traffic.sources import Source, captures_last
 from fedsentry.traffic.stream import Reading
@@ -54,7 +55,13 @@ class Table:
 def read_table(sources: Sequence[Source], settings: Settings) -> Table:
     reading = Reading({key_of(settings.label), key_of(settings.site_column), *LABEL_COLUMNS})
     rules = flows.read_rules(settings.rules) if settings.rules else None
-    parts = _parts(sources, settings, reading, rules)
+    parts: list[Part] = []
+    for part in _parts(sources, settings, reading, rules):
+        if not parts:
+            # A column that the first source lacks is of no use.
+            pile = Pile(sorted(part.titles.keys() - part.left_out.keys()))
+        pile.add(part.cells)
+        parts.append(part)
     notes = reading.tally.notes() + [
         f"{part.source}: {part.unlabelled:,} rows have no label and were left out."
         for part in parts
@@ -68,13 +75,8 @@ def read_table(sources: Sequence[Source], settings: Settings) -> Table:
             )
     left_out = {key: reason for part in parts for key, reason in part.left_out.items()}
     left_out = _not_shared(parts) | left_out
-    columns = sorted(
-        key for part in parts if not part.source.is_test for key in part.titles.keys() - left_out.keys()
-    )
-
-    sizes = [sum(map(len, part.cells)) for part in parts]
-    chunks = [part.cells.pop(0) for part in parts for _ in range(len(part.cells))]
-    cells = Cells.stack(chunks, list(dict.fromkeys(columns)))
+    cells = pile.cells([key for key in pile.columns if key not in left_out])
+    sizes = [part.rows for part in parts]
     texts = pl.concat([text for part in parts for text in part.texts])
     names = list(dict.fromkeys(source.name for source in sources))
     is_test = np.repeat([source.is_test for source in sources], sizes)
@@ -105,12 +107,13 @@ def read_table(sources: Sequence[Source], settings: Settings) -> Table:
 
 def _parts(
     sources: Sequence[Source], settings: Settings, reading: Reading, rules: flows.Rules | None
-) -> list[Part]:
-    """Tables are read side by side.
+) -> Iterator[Part]:
+    """In the order of `sources`. Tables are read side by side.
 
     Flows share one tally, and captures are cut to match the rest, so they wait.
     """
     read: dict[int, Part] = {}
+    given = 0
     pool = ThreadPoolExecutor(_FILES_AT_ONCE)
     try:
         ahead = {
@@ -128,9 +131,11 @@ def _parts(
                 else read_part(source, settings, replace(reading, active_timeout=timeout), rules)
             )
             _check_alike(next(iter(read.values())), read[n])
+            while given in read:
+                yield read[given]
+                given += 1
     finally:
         pool.shutdown(cancel_futures=True)
-    return [read[n] for n in range(len(sources))]
 
 
 def _check_alike(first: Part, last: Part) -> None:

@@ -66,7 +66,7 @@ class Scored:
         return pl.Series("class", self.card.classes).gather(likeliest)
 
     def attributions(self, rows: Rows) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        return attributions(self.card, self.model, self.examples, self.rows[rows])
+        return attributions(self.card, self.model, self.examples, self.rows[rows], 0)
 
 
 def reading_for(card: Card) -> Reading:

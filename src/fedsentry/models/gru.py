@@ -32,16 +32,21 @@ class GRU:
         return weights
 
     def apply(self, params: Params, x: Array, key: Array | None) -> Array:
-        def step(h: Array, row: Array) -> tuple[Array, None]:
-            r = _sigmoid(affine(params, "reset", row) + h @ params["reset.recurrent"])
-            z = _sigmoid(affine(params, "update", row) + h @ params["update.recurrent"])
-            n = jnp.tanh(affine(params, "new", row) + r * (h @ params["new.recurrent"]))
+        def step(h: Array, given: dict[str, Array]) -> tuple[Array, None]:
+            r = _sigmoid(given["reset"] + h @ params["reset.recurrent"])
+            z = _sigmoid(given["update"] + h @ params["update.recurrent"])
+            n = jnp.tanh(given["new"] + r * (h @ params["new.recurrent"]))
             return n + z * (h - n), None
 
         x = dropout(x, self.shape.dropout, key, 0)
         h = _sigmoid(-affine(params, "update", x[:, 0])) * jnp.tanh(affine(params, "new", x[:, 0]))
         if self.shape.window > 1:
-            h, _ = jax.lax.scan(step, h, x[:, 1:].swapaxes(0, 1))
+            # W x + b for all later rows at once: one large product is faster than many small ones.
+            later = x[:, 1:].swapaxes(0, 1).reshape(-1, x.shape[2])
+            given = {
+                gate: affine(params, gate, later).reshape(-1, *h.shape) for gate in ("reset", "update", "new")
+            }
+            h, _ = jax.lax.scan(step, h, given)
         return affine(params, "head", dropout(h, self.shape.dropout, key, 1))
 
 

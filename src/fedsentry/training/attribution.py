@@ -2,7 +2,6 @@
 row.
 """
 
-from collections.abc import Iterator
 from functools import partial
 
 import jax
@@ -13,18 +12,20 @@ from numpy.typing import NDArray
 
 from fedsentry.algorithms.parts import Vector
 from fedsentry.features.encoder import Inputs, expand
+from fedsentry.parallel import in_parallel
 from fedsentry.runs.model_file import Card
 from fedsentry.traffic.cells import Rows
 from fedsentry.training.examples import Examples
 from fedsentry.training.kernel import Kernel, kernel_for
 
+MEAN_ROWS = 64
 _BLOCK = 16
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(32)
 _expand = jax.jit(expand)
 
 
 def attributions(
-    card: Card, model: Vector, examples: Examples, rows: Rows
+    card: Card, model: Vector, examples: Examples, rows: Rows, threads: int = 1
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """The baseline's score for each row, and rows × columns: the parts that add up to the rest of the score.
 
@@ -33,10 +34,14 @@ def attributions(
     kernel, encoder = kernel_for(card.model, card.shape), card.encoder
     baseline = np.array(card.baseline or np.zeros(encoder.width), np.float32)
     benign = np.array(card.is_benign) if card.benign else None
-    found = [
-        _integrate(kernel, model, encoder.inputs, each, baseline, benign)
-        for each in _blocks(card, examples, rows)
-    ]
+    inputs = encoder.inputs
+
+    def block(start: int) -> tuple[Array, Array, Array]:
+        packed = _block(card, examples, rows[start : start + _BLOCK], _BLOCK)
+        found: tuple[Array, Array, Array] = _integrate(kernel, model, inputs, packed, baseline, benign)
+        return found
+
+    found = in_parallel(block, range(0, max(len(rows), 1), _BLOCK), threads)
     start, end, parts = (np.concatenate(each)[: len(rows)] for each in zip(*found, strict=True))
     parts = parts @ encoder.owners
     # The gradients are those of the log-odds, which do not flatten near 0 and 1. Each keeps its share.
@@ -46,16 +51,16 @@ def attributions(
 
 
 def mean_inputs(card: Card, examples: Examples, rows: Rows) -> NDArray[np.float32]:
-    blocks = [np.asarray(_expand(each, card.encoder.inputs))[:, -1] for each in _blocks(card, examples, rows)]
-    mean: NDArray[np.float32] = np.concatenate(blocks)[: len(rows)].mean(axis=0)
+    """Of at most `MEAN_ROWS` rows."""
+    inputs = _expand(_block(card, examples, rows, MEAN_ROWS), card.encoder.inputs)
+    mean: NDArray[np.float32] = np.asarray(inputs)[: len(rows), -1].mean(axis=0)
     return mean
 
 
-def _blocks(card: Card, examples: Examples, rows: Rows) -> Iterator[NDArray[np.float32]]:
-    for start in range(0, max(len(rows), 1), _BLOCK):
-        block = np.zeros((_BLOCK, card.window, examples.packed.shape[1]), np.float32)
-        examples.fill(block[: len(rows) - start], rows[start : start + _BLOCK])
-        yield block
+def _block(card: Card, examples: Examples, rows: Rows, size: int) -> NDArray[np.float32]:
+    block = np.zeros((size, card.window, examples.packed.shape[1]), np.float32)
+    examples.fill(block[: len(rows)], rows)
+    return block
 
 
 @partial(jax.jit, static_argnums=0)

@@ -17,7 +17,7 @@ from fedsentry.features.summary import Summary, describe
 from fedsentry.runs.model_file import Card
 from fedsentry.runs.site_state import SiteState
 from fedsentry.traffic.cells import Rows
-from fedsentry.training.attribution import attributions, mean_inputs
+from fedsentry.training.attribution import MEAN_ROWS, attributions, mean_inputs
 from fedsentry.training.holding import Holding, score_counts, tallies, tally
 from fedsentry.training.kernel import kernel_for
 from fedsentry.training.protocol import Evaluation, Plan, Reply, Review, Task
@@ -26,7 +26,7 @@ from fedsentry.training.trainer import Job, trainer_for
 LOSS_ROWS = 512
 # A class that a site lacks counts as this much of its usual share.
 _UNSEEN = 0.01
-_MEAN_ROWS, _EXPLAINED_ROWS = 64, 32
+_EXPLAINED_ROWS = 32
 
 
 class Site:
@@ -106,7 +106,7 @@ class Site:
         card = self.plan.card
         benign = np.flatnonzero(np.take(card.is_benign, self.training.labels))
         mean = (
-            mean_inputs(card, self.training, self._sample(benign, _MEAN_ROWS))
+            mean_inputs(card, self.training, self._sample(benign, MEAN_ROWS))
             if len(benign) >= LEAST_ROWS
             else None
         )

@@ -62,7 +62,11 @@ class Scored:
 
     def attacks(self, rows: Rows) -> pl.Series:
         """For each of `rows`, the likeliest class that is an attack."""
-        likeliest = np.where(self.card.is_benign, -1, self.probabilities[rows]).argmax(axis=1)
+        return self._attacks.gather(rows)
+
+    @cached_property
+    def _attacks(self) -> pl.Series:
+        likeliest = (self.probabilities - np.array(self.card.is_benign, np.float32) * 2).argmax(axis=1)
         return pl.Series("class", self.card.classes).gather(likeliest)
 
     def attributions(self, rows: Rows) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

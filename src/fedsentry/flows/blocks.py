@@ -11,7 +11,7 @@ from typing import Protocol
 from fedsentry.errors import FedsentryError
 from fedsentry.flows.tally import Tally
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 8 << 20
 HEAD_BYTES = 1 << 16
 # Binary, a JSON line, Zeek's line of fields, or a header and a row.
 _FIRST_RECORD = re.compile(rb"\0|^(\{|#fields\t).*\n|^[^#\n].*\n[^#\n].*\n", re.MULTILINE)

@@ -50,12 +50,12 @@ class Cells:
             if (series := given.get(column)) is None:
                 series = pl.repeat(None, frame.height, dtype=pl.Float32, eager=True)
             number, word = _parse(column, series)
-            numbers[column] = number.cast(pl.Float32)
+            numbers[column] = number
             if word is not None and word.null_count() < len(word):
                 words[column] = word
         if not numbers:
             return cls((), np.empty((frame.height, 0), np.float32), {})
-        return cls(tuple(columns), pl.DataFrame(numbers).to_numpy(order="c"), words)
+        return cls(tuple(columns), pl.DataFrame(numbers).cast(pl.Float32).to_numpy(order="c"), words)
 
     def hashes(self, columns: Sequence[str]) -> NDArray[np.uint64]:
         """For each row, a hash of its own cells in `columns`."""

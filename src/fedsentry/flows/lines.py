@@ -30,23 +30,27 @@ def read_lines(source: Blocks) -> Iterator[pl.DataFrame]:
         yield lines.with_columns(text).filter(pl.col(TEXT).str.contains(r"^\s*$").ne_missing(True))
 
 
-def parse_json(lines: pl.DataFrame, fields: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    """Return the line numbers and `fields`, all null for a line that is not a JSON object."""
+def parse_json(lines: pl.DataFrame, *schemas: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    """Return the line numbers and a schema's fields, all null for a line that is not a JSON object.
+
+    Any schema before the last is a short cut, which is taken if every line fits it.
+    """
     text = pl.col(TEXT)
     braced = (
         pl.when(text.str.contains(r"^\s*\{") & text.str.contains(r"\}\s*$"))
         .then(text)
         .otherwise(pl.lit("{}"))
     )
-    return _decode(lines.select(braced).to_series(), fields).with_columns(lines[LINE])
+    return _decode(lines.select(braced).to_series(), *schemas).with_columns(lines[LINE])
 
 
-def _decode(texts: pl.Series, fields: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    if len(texts):
+def _decode(texts: pl.Series, *schemas: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    for fields in schemas if len(texts) else ():
         with suppress(pl.exceptions.PolarsError):
             rows = pl.read_ndjson(texts.str.join("\n").cast(pl.Binary).item(), schema=fields)
             if rows.height == len(texts):
                 return rows
+    fields = schemas[-1]
     if len(texts) <= 1:
         return pl.DataFrame(schema=fields).clear(len(texts))
     # One bad line fails the whole call, so halve the lines until it stands alone.

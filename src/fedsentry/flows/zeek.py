@@ -69,8 +69,8 @@ def read_json(source: Blocks, first_fields: list[str]) -> Iterator[pl.DataFrame]
     names = [*_COLUMNS, *filter(_PASSED_THROUGH.search, first_fields)]
     source.tally.other_fields |= set(first_fields) - {*names, *_NEVER_READ}
     for lines in read_lines(source):
-        cells = parse_json(lines, dict.fromkeys(names, _TEXT))
-        if cells["ts"].str.contains("T", literal=True).any():
+        cells = parse_json(lines, dict.fromkeys(names, _TEXT) | _COLUMNS, dict.fromkeys(names, _TEXT))
+        if cells["ts"].dtype == _TEXT and cells["ts"].str.contains("T", literal=True).any():
             cells = cells.with_columns(pl.coalesce(epoch_seconds(pl.col("ts")).cast(_TEXT), "ts"))
         yield _flows(source, cells.lazy().with_columns(pl.lit(True).alias(_SOUND)), names)
 

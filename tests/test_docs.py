@@ -102,8 +102,8 @@ def test_the_researchers_and_engineers_pages(first_page, tmp_path):
 @pytest.mark.slow
 def test_the_readme(follow, tmp_path):
     # Its lines that install are how these tests came to run.
-    shortened = (r"--out \w+", r"\g<0> --rounds 2")
-    follow("README.md", [(r"python3 -m venv.*", ""), (r"(traffic|new)\.csv", "flows.csv"), shortened])
+    shortened = [(r"--out \w+", r"\g<0> --rounds 2"), ("--algorithms", "--repeats 1 --algorithms")]
+    follow("README.md", [(r"python3 -m venv.*", ""), (r"(traffic|new)\.csv", "flows.csv"), *shortened])
     assert (tmp_path / "run/report.html").exists()
     assert (tmp_path / "comparison/report.html").exists()
 

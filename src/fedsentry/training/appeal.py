@@ -16,7 +16,7 @@ from fedsentry.training.protocol import Evaluation
 Evaluations = Mapping[str, Evaluation]
 _ONE_CLASS = 0.98  # of a site's rows
 _MANY = 1 / 3
-_NO_WORSE = SETTLED_LOSS / 10
+_NO_WORSE = SETTLED_LOSS / 10  # losses this close count as the same
 
 
 def is_open(updates: Mapping[str, Update], trusted: Collection[str], found: Evaluations) -> bool:
@@ -39,10 +39,9 @@ def stands(
     losses = [_mean_loss(each) for each in _tallies(trial, trusted)]
     if not (first and second and losses):
         return False
-    before = np.median([updates[name].loss or 0 for name in trusted])
-    return _mean_loss(second) <= _mean_loss(first) + _NO_WORSE and bool(
-        np.median(losses) < max(before, SETTLED_LOSS)
-    )
+    before = float(np.median([updates[name].loss or 0 for name in trusted]))
+    serves_all = _mean_loss(second) <= _mean_loss(first) + _NO_WORSE
+    return serves_all and float(np.median(losses)) < max(before + _NO_WORSE, SETTLED_LOSS)
 
 
 def _tallies(found: Evaluations, names: Collection[str]) -> list[Tally]:

@@ -48,6 +48,8 @@ for rows in (3_000, 30_000):
         "site_split": "100/0/0",
         "hidden": 32,
         "bins": 8,
+        "whitening": 0,
+        "dropout": 0,
         "epochs": 1,
     }
     with tempfile.TemporaryDirectory() as folder:

@@ -70,7 +70,7 @@ class Scored:
         return pl.Series("class", self.card.classes).gather(likeliest)
 
     def attributions(self, rows: Rows) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        return attributions(self.card, self.model, self.examples, self.rows[rows], 0)
+        return attributions(self.card, self.model, self.examples, self.rows[rows])
 
 
 def reading_for(card: Card) -> Reading:

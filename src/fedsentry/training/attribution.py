@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from fedsentry.algorithms.parts import Vector
 from fedsentry.features.encoder import Inputs, expand
-from fedsentry.parallel import in_parallel
 from fedsentry.runs.model_file import Card
 from fedsentry.traffic.cells import Rows
 from fedsentry.training.examples import Examples
@@ -25,7 +24,7 @@ _expand = jax.jit(expand)
 
 
 def attributions(
-    card: Card, model: Vector, examples: Examples, rows: Rows, threads: int = 1
+    card: Card, model: Vector, examples: Examples, rows: Rows
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """The baseline's score for each row, and rows × columns: the parts that add up to the rest of the score.
 
@@ -34,14 +33,9 @@ def attributions(
     kernel, encoder = kernel_for(card.model, card.shape), card.encoder
     baseline = np.array(card.baseline or np.zeros(encoder.width), np.float32)
     benign = np.array(card.is_benign) if card.benign else None
-    inputs = encoder.inputs
-
-    def block(start: int) -> tuple[Array, Array, Array]:
-        packed = _block(card, examples, rows[start : start + _BLOCK], _BLOCK)
-        found: tuple[Array, Array, Array] = _integrate(kernel, model, inputs, packed, baseline, benign)
-        return found
-
-    found = in_parallel(block, range(0, max(len(rows), 1), _BLOCK), threads)
+    starts = range(0, max(len(rows), 1), _BLOCK)
+    blocks = (_block(card, examples, rows[n : n + _BLOCK], _BLOCK) for n in starts)
+    found = [_integrate(kernel, model, encoder.inputs, each, baseline, benign) for each in blocks]
     start, end, parts = (np.concatenate(each)[: len(rows)] for each in zip(*found, strict=True))
     parts = parts @ encoder.owners
     # The gradients are those of the log-odds, which do not flatten near 0 and 1. Each keeps its share.

@@ -66,7 +66,7 @@ class Scored:
 
     @cached_property
     def _attacks(self) -> pl.Series:
-        likeliest = (self.probabilities - np.array(self.card.is_benign, np.float32) * 2).argmax(axis=1)
+        likeliest = np.where(self.card.is_benign, -1, self.probabilities).argmax(axis=1)
         return pl.Series("class", self.card.classes).gather(likeliest)
 
     def attributions(self, rows: Rows) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

@@ -24,7 +24,7 @@ READERS = {
     "fedsentry": (
         "from fedsentry.settings import Settings; from fedsentry.traffic import sources, table; "
         "began = now(); "
-        "table.read_table(sources.sources_of(sys.argv[1]), Settings())"
+        "table.read_table(sources.sources_of(sys.argv[1]), Settings(), table.flows.Tally())"
     ),
 }
 

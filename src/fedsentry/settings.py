@@ -24,6 +24,8 @@ class Settings(BaseModel):
     # Data
     data: tuple[str, ...] = Field((), description="files, folders or globs to train on")
     test: tuple[str, ...] = Field((), description="the server's test data")
+    header: bool = Field(True, description="false if tables have no header; their columns are then 1, 2, ...")
+    label_by_name: bool = Field(False, description="take each file's or folder's name as its rows' label")
     label: str = Field("", description="label column; if empty, recognised or taken from file names")
     benign: tuple[str, ...] = Field((), description="labels of normal traffic; if empty, recognised")
     drop: tuple[str, ...] = Field((), description="columns to leave out")

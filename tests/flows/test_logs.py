@@ -85,7 +85,7 @@ def test_suricata_flows_take_zeeks_names_and_lose_the_frame_header(read):
     expected = {"ts": 10.25, "duration": 0.75, "id.orig_h": "fe80::1", "proto": "tcp", "conn_state": "REJ"}
     expected |= {"orig_ip_bytes": 120, "resp_ip_bytes": 60}
     assert flows[list(expected)].to_dicts() == [expected]
-    assert tally.other_events == 1
+    assert tally.left_out.total() == 1
 
 
 def test_zeek_json_may_have_iso_times_and_labels(read):

@@ -6,11 +6,11 @@ import sys
 
 from typer.models import CommandInfo
 
-from fedsentry.cli import detecting, experimenting, federating, training, viewing
+from fedsentry.cli import calibrating, detecting, experimenting, federating, training, viewing
 from fedsentry.cli.app import app
 from fedsentry.errors import FedsentryError
 
-__all__ = ["detecting", "experimenting", "federating", "main", "training", "viewing"]
+__all__ = ["calibrating", "detecting", "experimenting", "federating", "main", "training", "viewing"]
 
 
 _FIRST = ("demo", "inspect", "train", "compare", "reproduce", "report", "console", "flows", "detect")

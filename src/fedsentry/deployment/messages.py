@@ -18,6 +18,8 @@ NOT_IN_A_JOB = frozenset(
         "test",
         "rules",
         "start_from",
+        "header",
+        "label_by_name",
         "label",
         "benign",
         "unlabelled",

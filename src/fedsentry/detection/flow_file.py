@@ -31,12 +31,14 @@ def write_flows(
     active_timeout: float | None = None,
 ) -> tuple[int, flows.Tally]:
     """Write CSV or Parquet, by the ending of `out`. Returns the rows, and an account of what became none."""
-    path, sources = Path(out), sources_of(data)
+    path = Path(out)
+    reading = Reading(strict=False)
+    sources = sources_of(data, reading.tally)
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise FedsentryError(f"Cannot tell a format from the name {path}. End it in .csv or .parquet.")
     check_output(path, [source.content for source in sources])
     asked = Settings.checked({"active_timeout": active_timeout}).active_timeout
-    labeller, reading = flows.read_rules(Path(rules)) if rules else None, Reading(strict=False)
+    labeller = flows.read_rules(Path(rules)) if rules else None
     timeouts, rows = {"the setting active_timeout": asked}, 0
     # The columns are known only once every input is read, so the chunks wait on disk.
     with (

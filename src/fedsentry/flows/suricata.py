@@ -40,7 +40,7 @@ def read(source: Blocks) -> Iterator[pl.DataFrame]:
     for lines in read_lines(source):
         events = parse_json(lines, _FIELDS)
         is_other = (events["event_type"] != "flow").fill_null(False)
-        source.tally.other_events += int(is_other.sum())
+        source.tally.left_out += {"Suricata events that are not flows": int(is_other.sum())}
         events = events.filter(~is_other).unnest("flow", "tcp")
         events = events.with_columns(
             pl.col(_COUNTS).cast(pl.Int64, strict=False),

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from fedsentry.errors import listing
+
 
 @dataclass
 class Tally:
@@ -18,8 +20,14 @@ class Tally:
     """Names of the captures that could not be read to their end."""
     bad_lines: int = 0
     first_bad_line: str = ""
-    other_events: int = 0
-    """Suricata events that are not flows."""
+    left_out: Counter[str] = field(default_factory=Counter)
+    """Sound lines that are no rows, by cause. A cause is a fixed phrase, since it labels a metric."""
+    passed_over: dict[str, str] = field(default_factory=dict)
+    """Files in a folder or an archive that were not read, each with the reason."""
+    dropped: int = 0
+    """Packets that the capture program lost before they got here."""
+    one_sided: list[str] = field(default_factory=list)
+    """Names of the inputs that seem to show only one direction of each connection."""
     other_fields: set[str] = field(default_factory=set)
     """Fields that somebody added to Zeek's log, and that the flow table has not."""
     ended_early: int = 0
@@ -38,8 +46,17 @@ class Tally:
         if self.bad_lines:
             lines = "line" if self.bad_lines == 1 else "lines"
             notes.append(f"Skipped {self.bad_lines:,} bad {lines}; the first is {self.first_bad_line}.")
-        if self.other_events:
-            notes.append(f"Suricata events that are not flows, and were left out: {self.other_events:,}.")
+        notes += [f"Left out {count:,} {cause}." for cause, count in sorted(self.left_out.items())]
+        for reason in dict.fromkeys(self.passed_over.values()):
+            names = [name for name, why in self.passed_over.items() if why == reason]
+            notes.append(f"Passed over {listing(names)}: {reason}.")
+        if self.dropped:
+            notes.append(f"The capture program dropped {self.dropped:,} packets, which were not scored.")
+        notes += [
+            f"{name} looks one-sided: its connections show one direction only. "
+            "Scores on it are unreliable; mirror both directions."
+            for name in self.one_sided
+        ]
         if self.other_fields:
             notes.append(f"Fields of Zeek's log that were left out: {', '.join(sorted(self.other_fields))}.")
         if self.ended_early:

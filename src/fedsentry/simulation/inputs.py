@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedsentry.errors import FedsentryError
+from fedsentry.flows import Tally
 from fedsentry.runs.folder import RunFolder
 from fedsentry.settings import Settings
 from fedsentry.traffic.sources import Data, labelled_sources, paths_in
@@ -33,10 +34,11 @@ def _anywhere(path: PathLike) -> str:
 def table_for(settings: Settings, data: Data, test: Data) -> Table:
     if data is None and not settings.data:
         raise FedsentryError("No data was given. Name files, folders or globs to read.")
-    return read_table(
-        labelled_sources(settings.data if data is None else data, settings.test if test is None else test),
-        settings,
+    tally = Tally()
+    sources = labelled_sources(
+        settings.data if data is None else data, settings.test if test is None else test, tally
     )
+    return read_table(sources, settings, tally)
 
 
 def resumed(folder: RunFolder, config: dict[str, Any], given: dict[str, Any]) -> Settings:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fedsentry.errors import FedsentryError
+from fedsentry.flows import Tally
 from fedsentry.traffic.formats import kind_of_flows
 from fedsentry.traffic.idx import is_label_file
 
@@ -14,7 +15,7 @@ SUFFIXES = (
 )
 
 
-def find_files(patterns: Iterable[str]) -> list[Path]:
+def find_files(patterns: Iterable[str], tally: Tally | None = None) -> list[Path]:
     """Each file once, in the order given. A folder's or a glob's files are sorted by path."""
     files: dict[Path, Path] = {}
     for pattern in patterns:

@@ -14,7 +14,8 @@ import polars as pl
 from fedsentry import flows
 from fedsentry.errors import FedsentryError
 from fedsentry.traffic.formats import kind_of_flows, read_file, read_stream
-from fedsentry.traffic.paths import find_files, stem_of
+from fedsentry.traffic.paths import find_files
+from fedsentry.traffic.places import places_of
 from fedsentry.traffic.stream import Reading, flattened
 
 # Paths; a binary stream; a Polars or pandas frame; an array x or a pair (x, y); or a mapping from site name
@@ -22,7 +23,6 @@ from fedsentry.traffic.stream import Reading, flattened
 Data = Any
 
 _ROWS_A_CHUNK = 1 << 18
-_TEST_FOLDERS, _TRAIN_FOLDERS = {"test", "testing"}, {"train", "training"}
 
 
 @dataclass(frozen=True)
@@ -61,26 +61,30 @@ def paths_in(data: Data) -> tuple[str, ...]:
     return tuple(map(os.fspath, given)) if all(isinstance(each, str | os.PathLike) for each in given) else ()
 
 
-def sources_of(data: Data) -> list[Source]:
+def sources_of(data: Data, tally: flows.Tally | None = None) -> list[Source]:
     if paths := paths_in(data):
-        return _files(find_files(paths))
+        return _files(find_files(paths, tally))
     if isinstance(data, io.BufferedIOBase):
         return [Source(str(getattr(data, "name", "the stream")), data)]
     if isinstance(data, Mapping):
-        return [replace(source, name=str(site)) for site, each in data.items() for source in sources_of(each)]
+        return [
+            replace(source, name=str(site))
+            for site, each in data.items()
+            for source in sources_of(each, tally)
+        ]
     return [Source("the data", _frame(data))]
 
 
-def labelled_sources(data: Data, test: Data) -> list[Source]:
+def labelled_sources(data: Data, test: Data, tally: flows.Tally) -> list[Source]:
     """The sources of `data` and then of `test`. With no `test`, a download's own test folder is used."""
     if test is None or (isinstance(test, list | tuple) and not test):
-        return sources_of(data)
+        return sources_of(data, tally)
     if not (paths_in(data) and paths_in(test)):
-        train = [replace(source, is_test=False) for source in sources_of(data)]
-        return train + [replace(source, is_test=True) for source in sources_of(test)]
-    test_files = find_files(paths_in(test))
+        train = [replace(source, is_test=False) for source in sources_of(data, tally)]
+        return train + [replace(source, is_test=True) for source in sources_of(test, tally)]
+    test_files = find_files(paths_in(test), tally)
     held = {file.resolve() for file in test_files}
-    train_files = [file for file in find_files(paths_in(data)) if file.resolve() not in held]
+    train_files = [file for file in find_files(paths_in(data), tally) if file.resolve() not in held]
     if not train_files:
         raise FedsentryError(
             "Every training file is also a test file. Leave out --test to hold back a share."
@@ -95,29 +99,9 @@ def captures_last(sources: Sequence[Source]) -> list[tuple[int, Source]]:
 
 
 def _files(files: Sequence[Path]) -> list[Source]:
-    parents = [file.absolute().parent for file in files]
-    root = Path(os.path.commonpath(parents))
-    folders = [parent.relative_to(root).parts for parent in parents]
-    lowered = [{part.lower() for part in parts} for parts in folders]
-    tests = [
-        bool(parts & _TEST_FOLDERS) or file.name.startswith("t10k-")
-        for parts, file in zip(lowered, files, strict=True)
-    ]
-    has_train = any(parts & _TRAIN_FOLDERS for parts in lowered) or any(
-        f.name.startswith("train-") for f in files
-    )
-    classes = [
-        [part for part in parts if part.lower() not in _TEST_FOLDERS | _TRAIN_FOLDERS] for parts in folders
-    ]
-    by_folder = all(classes) and len({parts[-1] for parts in classes}) > 1
     return [
-        Source(
-            "/".join([*parts, stem_of(file)]),
-            file,
-            named[-1] if by_folder else stem_of(file),
-            test and has_train,
-        )
-        for file, parts, named, test in zip(files, folders, classes, tests, strict=True)
+        Source(place.name, file, place.label, place.is_test)
+        for file, place in zip(files, places_of(files), strict=True)
     ]
 
 

@@ -19,6 +19,7 @@ class Reading:
     """How inputs are read, and an account of what was passed over."""
 
     text_columns: Collection[str] = ()  # keys of columns in which 007 is not 7
+    header: bool = True  # without one, a delimited file's columns are named 1, 2, ...
     active_timeout: float = 0  # for captures
     strict: bool = True  # a bad line is an error, and not only counted
     tally: Tally = field(default_factory=Tally)

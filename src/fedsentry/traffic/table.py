@@ -52,8 +52,9 @@ class Table:
         return f"{len(self.cells)} rows, checksum {checksum:08x}"
 
 
-def read_table(sources: Sequence[Source], settings: Settings) -> Table:
-    reading = Reading({key_of(settings.label), key_of(settings.site_column), *LABEL_COLUMNS})
+def read_table(sources: Sequence[Source], settings: Settings, tally: flows.Tally) -> Table:
+    text_columns = {key_of(settings.label), key_of(settings.site_column), *LABEL_COLUMNS}
+    reading = Reading(text_columns, header=settings.header, tally=tally)
     rules = flows.read_rules(settings.rules) if settings.rules else None
     parts: list[Part] = []
     for part in _parts(sources, settings, reading, rules):

@@ -86,3 +86,15 @@ def test_a_ward_depends_on_its_seed_alone(tmp_path):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
         write_ward(tmp_path / name, seed=seed, attacks=["syn_flood"], minutes=1)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes() != (tmp_path / "c").read_bytes()
+
+
+def test_a_rule_that_matches_no_flow_or_is_shadowed_is_named(rules):
+    conditions = ["port = 80", "source = '10.99.0.1'", "proto = 'tcp'", "proto = 'udp'"]
+    labeller = rules("".join(f"{RULE}{condition}\n" for condition in conditions))
+    labeller.label(FLOWS[:1])
+    labeller.label(FLOWS[1:])
+    typo, shadowed = labeller.unmatched()
+    assert "'x' in rule 2 of" in typo
+    assert "matches no flow" in typo
+    assert "'x' in rule 3 of" in shadowed
+    assert "earlier rules take all its flows" in shadowed

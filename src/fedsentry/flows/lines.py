@@ -4,13 +4,18 @@ import codecs
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+import numpy as np
 import polars as pl
 
 from fedsentry.flows.blocks import Blocks
 
 LONGEST_LINE = 1 << 20
+DEEPEST_JSON = 32
 LINE, TEXT = "#line", "#text"
 """Column names that no log uses."""
+
+_ALL_BUT_BRACKETS = r'(?:"(?:[^"\\]|\\.)*"?|[^\[\]{}"])+'
+_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
 
 def read_lines(source: Blocks) -> Iterator[pl.DataFrame]:
@@ -28,6 +33,24 @@ def read_lines(source: Blocks) -> Iterator[pl.DataFrame]:
         text = pl.col(TEXT).str.strip_chars_end("\r") if b"\r" in whole else pl.col(TEXT)
         text = pl.when(pl.col(TEXT).str.len_bytes() <= LONGEST_LINE).then(text)
         yield lines.with_columns(text).filter(pl.col(TEXT).str.contains(r"^\s*$").ne_missing(True))
+
+
+def nested_too_deeply(lines: pl.Series) -> pl.Series:
+    """Mark the lines of JSON that have over `DEEPEST_JSON` lists and objects inside one another.
+
+    No parser should see those: Polars takes gigabytes for a depth of some hundreds.
+    """
+    too_deep = np.zeros(len(lines), np.bool_)
+    openings = lines.str.count_matches("{", literal=True) + lines.str.count_matches("[", literal=True)
+    suspects = (openings > DEEPEST_JSON).arg_true().to_numpy()
+    if len(suspects):
+        brackets = lines.gather(suspects).str.replace_all(_ALL_BUT_BRACKETS, "")
+        # The space gives each line a first step, of zero.
+        marks = np.frombuffer((" " + brackets).str.join().item().encode(), np.uint8)
+        starts = np.flatnonzero(marks == ord(" "))
+        depth = _STEPS[marks].cumsum(dtype=np.int32)
+        too_deep[suspects] = np.maximum.reduceat(depth, starts) - depth[starts] > DEEPEST_JSON
+    return pl.Series(too_deep)
 
 
 def parse_json(lines: pl.DataFrame, *schemas: Mapping[str, pl.DataType]) -> pl.DataFrame:

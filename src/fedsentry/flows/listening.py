@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import IO, cast
 
 from fedsentry.errors import FedsentryError
+from fedsentry.flows.tally import Tally
 
 # Enough for every header. Lengths come from the IP header, so the payload is not needed.
 _SNAP_BYTES = "256"
@@ -20,7 +21,7 @@ _STOP_SECONDS = 3
 
 
 @contextmanager
-def listen(interface: str) -> Iterator[io.BufferedReader]:
+def listen(interface: str, tally: Tally | None = None) -> Iterator[io.BufferedReader]:
     """Give the packets on `interface` as a capture stream. Capturing runs from entry to exit."""
     program = next(filter(shutil.which, _OPTIONS), None)
     if program is None:

@@ -2,52 +2,82 @@
 
 import ipaddress
 import re
-import tomllib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from threading import Lock
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from fedsentry.errors import FedsentryError, listing, suggestion
 from fedsentry.flows import protocols
 from fedsentry.flows.addresses import pack
+from fedsentry.toml_file import read_toml
 
 _ORIG_H, _RESP_H, _MAC = "id.orig_h", "id.resp_h", "orig_l2_addr"
 
 
-@dataclass(frozen=True)
-class Rules:
-    """Labels with their conditions, in the file's order, and the label of the flows that meet none."""
+class Rule(NamedTuple):
+    """A label, the condition for it, and where the user wrote them."""
 
-    rules: tuple[tuple[str, pl.Expr], ...]
-    default: str | None
+    label: str
+    condition: pl.Expr
+    where: str
+
+
+class Rules:
+    """Rules in the file's order, and the label of the flows that meet none. Threads may share them."""
+
+    def __init__(self, rules: Sequence[Rule], default: str | None) -> None:
+        self.rules = tuple(rules)
+        self.default = default
+        self._lock = Lock()
+        self._met: set[int] = set()
+        """The rules whose condition some flow met."""
+        self._used: set[int] = set()
+        """The rules that gave some flow its label."""
 
     def label(self, flows: pl.DataFrame) -> pl.Series:
         """Give each flow the label of the first rule that it matches, else the default, else null."""
-        needed = {name for _, condition in self.rules for name in condition.meta.root_names()}
+        needed = {name for rule in self.rules for name in rule.condition.meta.root_names()}
         if missing := sorted(needed - set(flows.columns)):
             raise FedsentryError(
                 f"The label rules need {listing(missing)}, which the input lacks. "
                 "Give captures or flow logs that have them, or change the rules."
             )
-        choices = [pl.when(condition).then(pl.lit(label)) for label, condition in self.rules]
-        return flows.with_columns(label=pl.coalesce(*choices, pl.lit(self.default, pl.String)))["label"]
+        no_rule = len(self.rules)
+        first = np.full(flows.height, no_rule)
+        met = set()
+        for number, rule in enumerate(self.rules):
+            matches = flows.select(rule.condition.fill_null(False)).to_series().to_numpy()
+            if matches.any():
+                met.add(number)
+                first[matches & (first == no_rule)] = number
+        with self._lock:
+            self._met |= met
+            self._used |= set(np.flatnonzero(np.bincount(first)).tolist())
+        labels = [*(rule.label for rule in self.rules), self.default]
+        return pl.Series("label", labels, pl.String).gather(first)
+
+    def unmatched(self) -> list[str]:
+        """Say, a sentence each, which rules have labelled no flow in all the calls of `label` so far."""
+        sentences = []
+        with self._lock:
+            for number, rule in enumerate(self.rules):
+                name = f"The label {rule.label!r} in {rule.where}"
+                if number not in self._met:
+                    sentences.append(f"{name} matches no flow. Check its addresses, ports and times.")
+                elif number not in self._used:
+                    sentences.append(f"{name} is never given: earlier rules take all its flows. Move it up.")
+        return sentences
 
 
 def read_rules(path: str | Path) -> Rules:
     """Read a TOML file of `[[rule]]` tables and an optional `default` label."""
-    try:
-        document = tomllib.loads(Path(path).read_bytes().decode("utf-8-sig"))
-    except OSError as error:
-        raise FedsentryError(
-            f"Cannot read the rules file {path}: {error.strerror}. Check the path."
-        ) from error
-    except ValueError as error:
-        raise FedsentryError(f"{path} is not TOML in UTF-8: {error}. Mend the rules file.") from error
+    document = read_toml(path, "rules file")
     _check_keys(document, ["default", "rule"], str(path))
     tables, default = document.get("rule", []), document.get("default")
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
@@ -58,7 +88,7 @@ def read_rules(path: str | Path) -> Rules:
         raise FedsentryError(
             f'In {path}, the default is {default!r}. Give a label, as in default = "benign".'
         )
-    return Rules(tuple(_rule(table, f"rule {n} of {path}") for n, table in enumerate(tables, 1)), default)
+    return Rules([_rule(table, f"rule {n} of {path}") for n, table in enumerate(tables, 1)], default)
 
 
 def _is_label(value: object) -> bool:
@@ -71,7 +101,7 @@ def _check_keys(table: dict[str, Any], known: list[str], where: str) -> None:
             raise FedsentryError(f"Unknown key {key!r} in {where}. {suggestion(key, known)}")
 
 
-def _rule(table: dict[str, Any], where: str) -> tuple[str, pl.Expr]:
+def _rule(table: dict[str, Any], where: str) -> Rule:
     _check_keys(table, ["label", *_CONDITIONS], where)
     if not _is_label(label := table.pop("label", None)):
         raise FedsentryError(f'There is no label in {where}. Add one, as in label = "scan".')
@@ -87,7 +117,7 @@ def _rule(table: dict[str, Any], where: str) -> tuple[str, pl.Expr]:
             raise FedsentryError(f"In {where}, {key} is {str(given)!r}. Give {expected}.") from error
     if "start" in table and "end" in table and _seconds(table["start"]) >= _seconds(table["end"]):
         raise FedsentryError(f"In {where}, start is not before end. Swap or mend them.")
-    return label, pl.all_horizontal(conditions)
+    return Rule(label, pl.all_horizontal(conditions), where)
 
 
 def _address(columns: tuple[str, ...], given: object) -> pl.Expr:

@@ -95,7 +95,7 @@ def demo(
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="seeds the traffic and the run")] = 0,
 ) -> None:
     """Go the whole way on synthetic captures. Needs no download, and sends no packet."""
-    from fedsentry.cli import terminal, views
+    from fedsentry.cli import alert_table, terminal, views
     from fedsentry.experiments import demo
     from fedsentry.runs.folder import RunFolder
 
@@ -113,7 +113,7 @@ def demo(
     with tempfile.TemporaryDirectory() as scratch, terminal.progress() as on_round:
         run, alerts = demo.demo(out or Path(scratch), seed, on_round)
     views.show_summary(run.summary)
-    views.show_alerts("Alerts for a new capture, which holds all five attacks", alerts)
+    alert_table.show_alerts("Alerts for a new capture, which holds all five attacks", alerts)
     terminal.say(
         f"The captures, the run and its report are in {out}."
         if out

@@ -11,15 +11,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedsentry.detection.alerts import Alerts, require_benign
+from fedsentry.detection.calibration import calibrate
 from fedsentry.detection.scoring import Scored, reading_for, scan
 from fedsentry.errors import FedsentryError
 from fedsentry.models import MODELS, Weights
 from fedsentry.models.layout import Layout
 from fedsentry.runs.model_file import Card, load_model, save_model
 from fedsentry.runs.storage import damaged, replacing
-from fedsentry.settings import Settings
 from fedsentry.traffic.sources import Data, sources_of
-from fedsentry.training.alarms import EDGES, count_scores, threshold_for
 from fedsentry.training.kernel import kernel_for
 
 
@@ -65,15 +64,7 @@ class Detector:
     def calibrated(self, benign: Data, false_alarms: float = 0.01) -> "Detector":
         """This model, with the threshold at which `false_alarms` of the rows of `benign` raise an alert."""
         require_benign(self.card)
-        budget = Settings.checked({"false_alarms": false_alarms}).false_alarms
-        counts = np.zeros((2, len(EDGES) + 1), np.int64)
-        for chunk in self._chunks(benign):
-            counts += count_scores(chunk.scores, np.zeros(len(chunk), np.bool_))
-        if (threshold := threshold_for(counts, budget)) is None:
-            raise FedsentryError("The benign traffic has no rows. Give at least some hundred.")
-        return Detector(
-            self.card.model_copy(update={"threshold": threshold, "false_alarms": budget}), self.weights
-        )
+        return Detector(calibrate(self.card, self._chunks(benign), false_alarms), self.weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         save_model(Path(path), self.card, self.weights)

@@ -7,7 +7,7 @@ import sys
 from typer.models import CommandInfo
 
 from fedsentry.cli import calibrating, detecting, experimenting, federating, training, viewing
-from fedsentry.cli.app import app
+from fedsentry.cli.app import app, refuse_repeated_options
 from fedsentry.errors import FedsentryError
 
 __all__ = ["calibrating", "detecting", "experimenting", "federating", "main", "training", "viewing"]
@@ -21,6 +21,7 @@ def main() -> None:
     # run.
     gc.set_threshold(100_000)
     app.registered_commands.sort(key=_place_in_help)
+    refuse_repeated_options(app)
     # A class name that the terminal cannot show must not end a finished run.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

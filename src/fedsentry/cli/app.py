@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from fedsentry.errors import FedsentryError
 from fedsentry.settings import Settings
@@ -42,6 +43,32 @@ _OPTIONS = {
         "engine": "local|flare",
     },
 }
+# The settings that a flag turns from their default: the flag, the value that it sets, and its help.
+_FLAGS = {
+    "header": ("--no-header", False, "tables have no header; their columns are named 1, 2, ..."),
+    "label_by_name": ("--label-by-name", True, Settings.model_fields["label_by_name"].description),
+}
+
+
+class _Command(TyperCommand):
+    """Refuses a second value for an option that takes one, where Typer would drop the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option in given:
+            takes_one_value = not (option.multiple or getattr(option, "is_flag", False))
+            if takes_one_value and given.count(option) > 1:
+                raise FedsentryError(f"{option.opts[0]} is given more than once. Give it one value.")
+        return super().parse_args(ctx, args)
+
+
+def refuse_repeated_options(group: typer.Typer) -> None:
+    """Make every command in `group`, and in the groups under it, refuse an option that is given twice."""
+    for command in group.registered_commands:
+        command.cls = _Command
+    for each in group.registered_groups:
+        assert each.typer_instance is not None
+        refuse_repeated_options(each.typer_instance)
 
 
 def _version(asked: bool) -> None:
@@ -64,8 +91,12 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def call(set_: list[str] | None, **arguments: Any) -> None:
-        given = {name: value for name in _OPTIONS if (value := arguments.pop(name)) is not None}
-        settings = dict(map(_assignment, set_ or ())) | given
+        settings = {name: value for name in _OPTIONS if (value := arguments.pop(name)) is not None}
+        settings |= {name: value for name, (_, value, _) in _FLAGS.items() if arguments.pop(name)}
+        for name, value in map(_assignment, set_ or ()):
+            if name in settings:
+                raise FedsentryError(f"The setting {name} is given more than once. Give it in one place.")
+            settings[name] = value
         if clash := settings.keys() & {*arguments, "on_round"}:
             raise FedsentryError(f"{min(clash)} cannot be given with --set. See --help for its own option.")
         command(**arguments, **settings)
@@ -76,7 +107,11 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     any_setting = typer.Option(
         "--set", metavar="KEY=VALUE", help="any setting; `fedsentry settings` lists them"
     )
-    added = [*map(_option, _OPTIONS), _parameter("set_", Annotated[list[str] | None, any_setting])]
+    added = [
+        *map(_option, _OPTIONS),
+        *map(_flag, _FLAGS),
+        _parameter("set_", Annotated[list[str] | None, any_setting]),
+    ]
     call.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
     call.__annotations__ = {each.name: each.annotation for each in own + added}
     return call
@@ -91,6 +126,11 @@ def _option(name: str) -> inspect.Parameter:
     flag = "--from" if name == "start_from" else f"--{name.replace('_', '-')}"
     option = typer.Option(flag, metavar=_OPTIONS[name], help=f"{field.description}{suffix}".replace("`", ""))
     return _parameter(name, Annotated[list[str] | None, option] if many else Annotated[str | None, option])
+
+
+def _flag(name: str) -> inspect.Parameter:
+    flag, _, meaning = _FLAGS[name]
+    return _parameter(name, Annotated[bool | None, typer.Option(flag, help=meaning)])
 
 
 def _parameter(name: str, annotation: object) -> inspect.Parameter:

@@ -18,7 +18,7 @@ from fedsentry.traffic.text import line_blocks
 def read(stream: Stream) -> Iterator[pl.DataFrame]:
     blocks = line_blocks(stream.source, quoted=True)
     first = next(blocks, "")
-    header = find_header(first, stream.name)
+    header = find_header(first, stream.name, stream.reading.header)
     line, mark = header.lines, None
     schema = dict.fromkeys(map(str, range(len(header.names))), pl.String())
     typed: dict[str, pl.DataType] | None = None
@@ -35,7 +35,7 @@ def read(stream: Stream) -> Iterator[pl.DataFrame]:
             if frame is None:
                 frame = _parse_slowly(block, header, line, stream)
             mark = mark or decimal_mark(frame, header.separator, stream.name)
-        if all(dtype == pl.String for dtype in frame.dtypes):
+        if stream.reading.header and all(dtype == pl.String for dtype in frame.dtypes):
             frame = _without_headers(frame, header)
         line += lines
         frame = _without_blanks(frame)

@@ -18,6 +18,7 @@ from fedsentry.deployment.participation import AcceptedJob
 from fedsentry.report import write_report
 from fedsentry.runs.folder import RunFolder
 from fedsentry.settings import Settings
+from fedsentry.training.alarms import EDGES
 
 HERE = Path(__file__).parent
 ROWS = pl.read_csv(HERE / "format-1/flows.csv")
@@ -41,7 +42,9 @@ def test_a_model_gives_the_scores_that_it_gave(stopped):
 def test_a_model_is_calibrated_and_saved(stopped, tmp_path):
     benign = flows(2000, seed=1).filter(Label="Benign")
     fedsentry.load(stopped).calibrated(benign, 0.05).save(tmp_path / "own.safetensors")
-    assert 0.03 < fedsentry.load(tmp_path / "own.safetensors").predict(benign)["alert"].mean() <= 0.05
+    after = fedsentry.load(tmp_path / "own.safetensors")
+    scores = after.predict(benign)["score"].to_numpy()
+    assert after.card.threshold == min(edge for edge in EDGES if np.mean(scores >= edge) <= 0.05)
     assert_scores(tmp_path / "own.safetensors", stopped, "stopped")
 
 

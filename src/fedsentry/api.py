@@ -6,7 +6,7 @@ from typing import Any
 
 from fedsentry.errors import FedsentryError
 from fedsentry.report import write_report
-from fedsentry.runs.config import read_toml
+from fedsentry.runs.config import read_config
 from fedsentry.runs.folder import Event, RunFolder
 from fedsentry.settings import Settings
 from fedsentry.simulation.audit import seen_in_training
@@ -52,7 +52,7 @@ def train(
     `data` and `test` are paths, a frame, a pair of arrays (x, y), or a dict of these by site. `settings`
     are the fields of `fedsentry.settings.Settings`; they override the TOML file `config`.
     """
-    folder, stored = RunFolder(Path(out)), read_toml(Path(config)) if config else {}
+    folder, stored = RunFolder(Path(out)), read_config(Path(config)) if config else {}
     if resume and folder.started:
         resolved = resumed(folder, stored, with_data(settings, data, test))
     else:
@@ -77,7 +77,7 @@ def inspect(
     data: Data = None, *, test: Data = None, config: PathLike | None = None, **settings: Any
 ) -> dict[str, Any]:
     """What `train` would read and use with these settings, and what it would leave out and why."""
-    resolved = resolve(with_data(settings, data, test), read_toml(Path(config)) if config else None)
+    resolved = resolve(with_data(settings, data, test), read_config(Path(config)) if config else None)
     table = table_for(resolved, data, test)
     classes = classes_for(table.labels, resolved.task, resolved.benign)
     try:

@@ -5,6 +5,7 @@ recipe, an algorithm's preset and the user's own choices over them.
 """
 
 import math
+import reprlib
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
@@ -169,7 +170,7 @@ class Settings(BaseModel):
     def checked(cls, values: Mapping[str, Any]) -> Self:
         """Validate `values`, and report the first mistake in words."""
         try:
-            return cls.model_validate(upgraded(values))
+            return cls.model_validate(dict(values))
         except ValidationError as error:
             first = error.errors()[0]
             name = str(first["loc"][0])
@@ -177,15 +178,9 @@ class Settings(BaseModel):
                 message = f"There is no setting {name!r}. {suggestion(name, cls.model_fields)}"
             else:
                 reason = first["msg"].removeprefix("Value error, ")
-                message = f"{name} = {first['input']!r} is not allowed: {reason[0].lower()}{reason[1:]}."
+                given = reprlib.repr(first["input"])
+                message = f"{name} = {given} is not allowed: {reason[0].lower()}{reason[1:]}."
             raise FedsentryError(message) from None
-
-
-def upgraded(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Settings that release 0.1 stored, with the values that it worked by for those that it lacked."""
-    # A run or a job stores every setting, and nobody writes all of these by hand.
-    is_stored = {"beta2", "tau", "q", "trim", "gate_width", "sample_rate", "quorum"} <= values.keys()
-    return ({"whitening": 0.0, "dropout": 0.0, "even_pace": False} if is_stored else {}) | dict(values)
 
 
 def _number(text: str) -> float:

@@ -138,10 +138,10 @@ def submit(
 ) -> None:
     """Queue a job. It takes the settings of `train`, except those about data."""
     from fedsentry.deployment.jobs import Jobs
-    from fedsentry.runs.config import read_toml
+    from fedsentry.runs.config import read_config
 
     jobs, given = Jobs(_authority(folder).path), _given(deadline=answer_within, quorum=share_needed)
-    jobs.submit(run, settings | given, read_toml(config) if config else {})
+    jobs.submit(run, settings | given, read_config(config) if config else {})
     _say(f"Queued {run}. It will be in {jobs.folder(run).path}.")
 
 

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from fedsentry.errors import FedsentryError
-from fedsentry.runs import storage
+from fedsentry.runs import config, storage
 
 FORMAT = 1
 # Safe as a file's name, and as the name in a certificate.
@@ -21,9 +21,10 @@ Name = Annotated[str, StringConstraints(pattern=_NAME)]
 
 class Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    format: ClassVar[int] = FORMAT
 
     def save(self, path: Path) -> None:
-        storage.save_json(path, {"format": FORMAT, **self.model_dump(mode="json")})
+        storage.save_json(path, {"format": self.format, **self.model_dump(mode="json")})
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -35,11 +36,28 @@ class Record(BaseModel):
             content = dict(storage.load_json(path))
         except (FedsentryError, TypeError, ValueError):
             raise wrong from None
-        storage.check_format(path, content.pop("format", FORMAT), FORMAT)
+        stored_format = content.pop("format", cls.format)
+        storage.check_format(path, stored_format, cls.format)
         try:
-            return cls.model_validate(content)
+            return cls.model_validate(content).migrated(stored_format)
         except ValidationError:
             raise wrong from None
+
+    def migrated(self, stored_format: int) -> Self:
+        """This record, which was stored in that format, in today's."""
+        return self
+
+
+class JobRecord(Record):
+    """A job and all its settings, as the coordinator or a site keeps it."""
+
+    format = config.FORMAT
+
+    id: str
+    settings: dict[str, Any]
+
+    def migrated(self, stored_format: int) -> Self:
+        return self.model_copy(update={"settings": config.migrated(self.settings, stored_format)})
 
 
 def checked_name(name: str, what: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fedsentry.algorithms import BASELINES
-from fedsentry.deployment.files import Name, Record, checked_name, editing
+from fedsentry.deployment.files import JobRecord, Name, checked_name, editing
 from fedsentry.deployment.messages import NOT_IN_A_JOB
 from fedsentry.errors import FedsentryError, listing, suggestion
 from fedsentry.runs.folder import RunFolder
@@ -19,11 +19,9 @@ from fedsentry.training.recipes import resolve
 _AT_THE_COORDINATOR = {"start_from", "threads", "engine"}
 
 
-class Submission(Record):
+class Submission(JobRecord):
     run: Name
-    id: str
     submitted: float
-    settings: dict[str, Any]
     state: Literal["queued", "stopped", "failed", "finished"] = "queued"  # `queued` until it has ended
     error: str = ""
     undelivered: tuple[str, ...] = ()  # sites that have yet to get the model

@@ -10,7 +10,7 @@ from fedsentry.runs.model_file import Card
 from fedsentry.settings import Settings
 from fedsentry.training.protocol import Evaluation, Reply, Review, Task
 
-FORMAT = 2
+FORMAT = 3
 # Settings that name files, say how to read them, or arrange a simulation. No job carries them.
 NOT_IN_A_JOB = frozenset(
     {

@@ -4,11 +4,10 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from fedsentry.deployment import messages
 from fedsentry.deployment.agreement import differences
-from fedsentry.deployment.files import Record
+from fedsentry.deployment.files import JobRecord, Record
 from fedsentry.deployment.messages import Done, Job, Prepare, Registration, Result
 from fedsentry.deployment.own_data import Holdings, conformed
 from fedsentry.deployment.policy import RefusedError, SiteSettings, accepted
@@ -41,10 +40,7 @@ class Premises:
     fault: str | None = None  # in a rehearsal
 
 
-class AcceptedJob(Record):
-    id: str
-    settings: dict[str, Any]
-
+class AcceptedJob(JobRecord):
     def goes_on_as(self, job: Job) -> bool:
         """A resumed job may be more or less patient, and no more: the record must stay true."""
         began, now = (

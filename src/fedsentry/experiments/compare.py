@@ -15,7 +15,7 @@ from fedsentry.experiments.cluster import run_on_ray
 from fedsentry.experiments.results import ranking, run_row, site_gains
 from fedsentry.report import write_report
 from fedsentry.runs import storage
-from fedsentry.runs.config import read_toml
+from fedsentry.runs.config import read_config
 from fedsentry.runs.folder import Event, RunFolder
 from fedsentry.runs.spreadsheet import to_csv
 from fedsentry.settings import Settings
@@ -57,7 +57,7 @@ def compare(
     seconds are counted; by default that is 98% of the best that any run on the split ends with.
     `ray` is the address of a Ray cluster to spread the runs over.
     """
-    stored = read_toml(Path(config)) if config else {}
+    stored = read_config(Path(config)) if config else {}
     given = with_data(settings, data, test)
     base = resolve(given, stored)
     if repeats < 1 or not algorithms:
@@ -107,7 +107,8 @@ def run_grid(
     """
     for name, cell in grid.items():
         if RunFolder(path / name).started:
-            resumed(RunFolder(path / name), {}, cell.model_dump())
+            # Earlier formats took labels from names unasked. The data's checksum covers the labels.
+            resumed(RunFolder(path / name), {}, cell.model_dump(exclude={"label_by_name"}))
     left = dict(grid)
 
     def report(event: Event, settings: Settings) -> None:

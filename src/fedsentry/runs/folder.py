@@ -15,10 +15,9 @@ from numpy.typing import NDArray
 
 from fedsentry.errors import FedsentryError
 from fedsentry.runs import storage
-from fedsentry.runs.config import read_toml, write_config
+from fedsentry.runs.config import FORMAT, read_config, write_config
 from fedsentry.settings import Settings
 
-FORMAT = 2
 Event = dict[str, Any]
 State = dict[str, NDArray[Any]]
 _LOCK, _STOP = ".lock", ".stop"
@@ -96,7 +95,8 @@ class RunFolder:
         write_config(self.path / "config.toml", settings)
 
     def config(self) -> dict[str, Any]:
-        return read_toml(self.path / "config.toml")
+        """The run's settings, in today's format."""
+        return read_config(self.path / "config.toml")
 
     def facts(self) -> dict[str, Any]:
         return self._versioned("run.json")

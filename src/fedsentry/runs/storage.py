@@ -65,7 +65,7 @@ def to_json(content: object) -> bytes:
 def load_json(path: Path) -> Any:
     try:
         return msgspec.json.decode(path.read_bytes())
-    except (OSError, ValueError, msgspec.DecodeError) as error:
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
         raise damaged(path, error) from None
 
 
@@ -86,7 +86,15 @@ def load_arrays(path: Path, version: int) -> tuple[dict[str, NDArray[Any]], str]
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if envelope["sha256"] != _digest(arrays, envelope["about"]):
             raise damaged(path, "its checksum is wrong")
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        safetensors.SafetensorError,
+    ) as error:
         raise damaged(path, error) from None
     return arrays, envelope["about"]
 

@@ -7,7 +7,7 @@ from fedsentry.algorithms import AGGREGATIONS, ALGORITHMS, BASELINES, CLIENT_RUL
 from fedsentry.algorithms.optimizers import optimizer_named
 from fedsentry.errors import FedsentryError, suggestion
 from fedsentry.models import factory_named
-from fedsentry.settings import Settings, upgraded
+from fedsentry.settings import Settings
 from fedsentry.traffic.names import is_context, key_of
 from fedsentry.training.continuing import inherited
 
@@ -52,7 +52,7 @@ PRIVATE: dict[str, dict[str, object]] = {
 
 def resolve(given: Mapping[str, Any], config: Mapping[str, Any] | None = None) -> Settings:
     """Checked settings. What a file only repeats from its own presets gives way to another preset."""
-    config = upgraded(config or {})
+    config = config or {}
     if ":" in str(config.get("model")) and "model" not in given:
         raise FedsentryError(
             f"The settings name the model {config['model']}, and a name in a file is never imported. "

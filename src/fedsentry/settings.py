@@ -28,7 +28,11 @@ class Settings(BaseModel):
     header: bool = Field(True, description="false if tables have no header; their columns are then 1, 2, ...")
     label_by_name: bool = Field(False, description="take each file's or folder's name as its rows' label")
     label: str = Field("", description="label column; if empty, recognised or taken from file names")
-    benign: tuple[str, ...] = Field((), description="labels of normal traffic; if empty, recognised")
+    benign: tuple[str, ...] = Field((), description="labels of normal traffic, besides those recognised")
+    attacks: tuple[str, ...] = Field((), description="labels of attacks that look like none, as Unknown does")
+    as_written: bool = Field(
+        False, description="take labels, names and connections as given, however unlikely"
+    )
     drop: tuple[str, ...] = Field((), description="columns to leave out")
     keep: tuple[str, ...] = Field((), description="columns to use although they look like leaks")
     task: Literal["attack", "category", "binary"] = Field("attack", description="what the classes are")
@@ -127,7 +131,7 @@ class Settings(BaseModel):
     )
     threads: int = Field(0, ge=0, le=1024, description="worker threads; 0 is one a core")
 
-    @field_validator("data", "test", "benign", "drop", "keep", "fault", mode="before")
+    @field_validator("data", "test", "benign", "attacks", "drop", "keep", "fault", mode="before")
     @classmethod
     def _one_or_many(cls, value: object) -> object:
         return value if isinstance(value, list | tuple) else (value,)

@@ -22,6 +22,8 @@ NOT_IN_A_JOB = frozenset(
         "label_by_name",
         "label",
         "benign",
+        "attacks",
+        "as_written",
         "unlabelled",
         "threads",
         "batch_sites",

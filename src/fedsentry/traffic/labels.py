@@ -1,7 +1,6 @@
 """Labels as they are written, to clean names, and those to the classes of a task."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -11,29 +10,23 @@ from numpy.typing import NDArray
 
 from fedsentry.errors import FedsentryError, listing, suggestion
 from fedsentry.traffic import known
+from fedsentry.traffic.cells import as_text
+from fedsentry.traffic.meanings import FLAGS, is_benign, is_named, says_benign, says_nothing, tidy
 from fedsentry.traffic.names import LABEL_COLUMNS, key_of
 
 MAX_CLASSES = 256
-_BENIGN = re.compile(r"(flow_)?(from_)?(benign|normal|legitimate|legit)(traffic|_.*|\d+)?")
-_SAYS_NO = ({"0", "1"}, {"false", "true"}, {"f", "t"}, {"no", "yes"})
 
 
 @dataclass(frozen=True)
 class Labels:
+    """Each row's label or class, and which of those are known to be benign."""
+
     names: tuple[str, ...]
     index: NDArray[np.int32]  # for each row, its place in `names`
     benign: tuple[str, ...] = ()
 
     def counts(self) -> dict[str, int]:
         return dict(zip(self.names, np.bincount(self.index, minlength=len(self.names)).tolist(), strict=True))
-
-
-def label_column(columns: Collection[str], asked: str, source: str) -> str | None:
-    if not asked:
-        return next((column for column in LABEL_COLUMNS if column in columns), None)
-    if key_of(asked) not in columns:
-        raise FedsentryError(f"{source} has no label column {asked!r}. {suggestion(key_of(asked), columns)}")
-    return key_of(asked)
 
 
 def natural_order(name: str) -> list[str | int]:
@@ -43,12 +36,6 @@ def natural_order(name: str) -> list[str | int]:
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(names), key=lambda name: (natural_order(name), name)))
-
-
-def tidy(text: str) -> str:
-    text = " ".join(unicodedata.normalize("NFC", text).split())
-    # A spreadsheet or a float column writes the label 1 as 1.0.
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
 
 
 def group(written: pl.Series, most: int, what: str, is_ciciomt: bool = False) -> Labels:
@@ -78,7 +65,8 @@ def group(written: pl.Series, most: int, what: str, is_ciciomt: bool = False) ->
 
 def classes_for(labels: Labels, task: str, benign: Sequence[str]) -> Labels:
     """The classes of `task`, with those that are benign."""
-    normal = _benign_among(labels.names, benign)
+    _check_named(labels.names, benign)
+    normal = {*benign_among(labels.names, benign), *labels.benign}
     if task == "binary":
         if not normal:
             raise FedsentryError(
@@ -106,19 +94,51 @@ def classes_for(labels: Labels, task: str, benign: Sequence[str]) -> Labels:
     return Labels(names, place[labels.index], tuple(name for name in names if name in harmless))
 
 
-def _benign_among(names: Sequence[str], asked: Sequence[str]) -> set[str]:
-    folded = {name.casefold(): name for name in names}
-    if not asked:
-        if set(folded) in _SAYS_NO:
-            return {folded[min(folded)]}
-        return {name for name in names if _BENIGN.fullmatch(key_of(name))}
-    found = set()
-    for value in map(tidy, asked):
-        cleaned = known.clean_name(value)
-        name = folded.get((value or "benign").casefold()) or (cleaned and folded.get(cleaned[0].casefold()))
-        if not name:
+def is_attack(written: pl.Series, benign: Sequence[str]) -> pl.Series:
+    """For each label as written: true for an attack, false for benign traffic, null for no label.
+
+    `benign` names a model's benign classes. Labels that say so themselves are benign too, and so is 0,
+    unless the model has another number for it.
+    """
+    texts = as_text(written)
+    is_numbered = any(name.isdecimal() or any(name.casefold() in pair for pair in FLAGS) for name in benign)
+    noes = () if is_numbered else [no for no, _ in FLAGS]
+
+    def verdict(label: str) -> bool | None:
+        if says_benign(label) or is_named(label, (*benign, *noes)):
+            return False
+        return None if says_nothing(label) else True
+
+    labels = texts.drop_nulls().unique()
+    verdicts = pl.Series([verdict(label) for label in labels], dtype=pl.Boolean)
+    return texts.replace_strict(labels, verdicts, default=None, return_dtype=pl.Boolean)
+
+
+def benign_among(names: Sequence[str], asked: Sequence[str]) -> set[str]:
+    """Those of a column's labels that are benign."""
+    # Rows with a blank label were given this one as they were read.
+    asked = [name for name in asked if name]
+    return {name for name in names if is_benign(name, asked)} or _no_among_flags(names)
+
+
+def _no_among_flags(names: Sequence[str]) -> set[str]:
+    """In a column of nothing but 0 and 1, or no and yes, the first is benign. This looks at every row."""
+    spelt = {tidy(name).casefold() for name in names}
+    noes = [no for no, yes in FLAGS if spelt <= {no, yes}]
+    return {name for name in names if is_named(name, noes)}
+
+
+def _check_named(names: Sequence[str], asked: Sequence[str]) -> None:
+    for value in asked:
+        if not any(is_named(name, [value or "benign"]) for name in names):
             raise FedsentryError(
                 f"No row has the label {value!r} given with --benign. {suggestion(value, names)}"
             )
-        found.add(name)
-    return found
+
+
+def label_column(columns: Collection[str], asked: str, source: str) -> str | None:
+    if not asked:
+        return next((column for column in LABEL_COLUMNS if column in columns), None)
+    if key_of(asked) not in columns:
+        raise FedsentryError(f"{source} has no label column {asked!r}. {suggestion(key_of(asked), columns)}")
+    return key_of(asked)

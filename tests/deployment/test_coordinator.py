@@ -11,7 +11,7 @@ import fedsentry
 from fedsentry.deployment import vetting
 from fedsentry.deployment.agent import Agent
 from fedsentry.deployment.agreement import founders
-from fedsentry.deployment.messages import Done, Effects, Registration
+from fedsentry.deployment.messages import Done, Effects, Refusal, Registration
 from fedsentry.engines.codec import MalformedError
 from fedsentry.errors import FedsentryError
 from fedsentry.features.summary import Column, Summary
@@ -45,6 +45,35 @@ def test_a_run_equals_its_simulation_and_ends_with_the_model_at_each_site(thread
     used = threaded.rounds("run")[-1]["sites"]["clinic-a"]["resources"]
     assert used.keys() == {"training", "syncing", "evaluating"}
     assert len(used["training"]) == 5 and min(used["training"].values()) > 0
+
+
+def test_a_real_run_counts_each_attack_as_its_simulation_does(threaded, tmp_path):
+    for seed, name in enumerate("ab"):
+        threaded.join(name, flows(600, seed))
+    summary = threaded.conduct(threaded.submit()).summary()
+    settings = {"model": "linear", "rounds": 3, "epochs": 2, "split": "file", "test_share": 0}
+    simulated = fedsentry.train([tmp_path / "a.csv", tmp_path / "b.csv"], tmp_path / "simulated", **settings)
+    assert summary["alerting"] == simulated.summary["alerting"]
+    for name, each in summary["alerting"]["test"]["per_class"].items():
+        assert each["caught"] + each["missed"] == summary["test"]["per_class"][name]["rows"] > 0
+
+
+def test_a_site_that_leaves_with_the_only_rows_of_an_attack_is_warned_of(threaded):
+    class Leaver(Agent):
+        gone = False
+
+        def answer(self, question):
+            self.gone = self.gone or (isinstance(question, Task) and question.round == 3)
+            return Refusal("Gone.", False) if self.gone else super().answer(question)
+
+    for name in "ab":
+        threaded.join(name, flows(600, ord(name)).filter(pl.col("Label") != "Scan"))
+    threaded.join("c", kind=Leaver)
+    folder = threaded.conduct(threaded.submit(quorum=0.5, deadline=5))
+    warnings = folder.summary()["warnings"]
+    assert any("no test rows of Scan, so the scores say nothing about them" in each for each in warnings)
+    assert "The alert threshold leaves out sites that did not answer at the end: c." in warnings
+    assert "That says nothing of Scan" in write_report(folder.path).read_text()
 
 
 def test_a_lying_site_among_three_cannot_wreck_the_model(threaded):

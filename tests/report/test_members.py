@@ -43,6 +43,19 @@ def test_three_silent_sites_hide_each_other_except_in_a_class_that_fewer_have(tm
     assert "scan –" in per_class and "flood" not in per_class
 
 
+def test_caught_and_missed_are_shares_and_only_of_classes_that_three_silent_sites_have(tmp_path):
+    run = Federation(tmp_path, hospitals("east", "north", "south") | {"secret": OTHER}, sharing=["east"])
+    per_class = {
+        "flood": {"rows": 159, "caught": 150, "missed": 9, "recall": 150 / 159},
+        "scan": {"rows": 525, "caught": 420, "missed": 105, "recall": 0.8},
+    }
+    test = {"recall": 0.83, "false_alarm_rate": 0.01, "per_class": per_class}
+    path = run.play().finish(alerting={"threshold": 0.5, "test": test})
+    lead = Read(write_report(path, members=True).read_text()).text.partition("Scores by round")[0]
+    assert "scan – – – 80.0%" in lead
+    assert "flood" not in lead
+
+
 def test_only_warnings_about_sharing_sites_stay(tmp_path):
     warnings = [
         "Late: east.",

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -46,12 +47,26 @@ def test_n0_of_a_run_in_progress_is_what_its_summary_will_say(faulty, trained):
         assert read_run(run.path).n0 == {name: site["n0"] for name, site in run.summary["sites"].items()}
 
 
-def test_the_answer_names_what_is_missed_the_worst_first(tmp_path):
+def test_without_a_threshold_nothing_is_called_caught_or_a_false_alarm(tmp_path):
     path = Federation(tmp_path, {"a": [[98, 1, 1], [5, 95, 0], [40, 10, 50]]}).play().finish()
-    text = report(path).text
-    assert "catches 77.5% of attack rows, with false alarms on 2.0% of benign rows" in text
-    assert "It most often misses scan, flood." in text
+    text = report(path).text.partition("Settings As resolved")[0]
+    assert "Attacks named benign 22.5% by the likeliest class Benign misnamed 2.0%" in text
     assert "scan 40.0% 50.0% benign flood 5.0% 95.0% benign" in text
+    assert not re.search("caught|catches|misse|false alarm", text, re.IGNORECASE)
+
+
+def test_the_answer_names_what_the_alerts_miss_the_worst_first(tmp_path):
+    per_class = {
+        "flood": {"rows": 100, "caught": 90, "missed": 10, "recall": 0.9},
+        "scan": {"rows": 100, "caught": 30, "missed": 70, "recall": 0.3},
+    }
+    test = {"recall": 0.6, "false_alarm_rate": 0.01, "per_class": per_class}
+    run = Federation(tmp_path, {"a": [[98, 1, 1], [0, 100, 0], [0, 0, 100]]}).play()
+    text = report(run.finish(alerting={"budget": 0.01, "threshold": 0.99995, "test": test})).text
+    assert "catches 60.0% of attack rows, with false alarms on 1.0% of benign rows" in text
+    assert "It most often misses scan, flood." in text
+    assert "scan 100 30 70 30.0% flood 100 90 10 90.0%" in text
+    assert "at the alert threshold, 0.9999500" in text
 
 
 def test_names_are_never_markup(tmp_path):

@@ -71,8 +71,9 @@ def test_test_and_validation_rows_never_shape_the_model(recipe, tmp_path):
     ]
     clean, other = map(fedsentry.load, runs)
     np.testing.assert_array_equal(clean.model, other.model)
-    # The alert threshold is the one thing that validation rows decide.
-    assert clean.card.model_dump(exclude={"threshold"}) == other.card.model_dump(exclude={"threshold"})
+    # Validation rows decide the alert threshold, and how their attacks scored is kept with it.
+    decided = {"threshold", "attack_scores", "class_scores"}
+    assert clean.card.model_dump(exclude=decided) == other.card.model_dump(exclude=decided)
 
 
 def test_a_target_stops_the_run_on_validation_rows(tmp_path):

@@ -4,6 +4,7 @@ from typing import Any
 
 from fedsentry.cli.terminal import say, show_table
 from fedsentry.errors import listing
+from fedsentry.report.blocks import percent, threshold_text
 
 _MOST_SITES = 25
 
@@ -21,17 +22,20 @@ def show_description(found: dict[str, Any]) -> None:
     show_table(f"{len(classes)} classes", ("class", "", "rows"), classes, 2)
     show_table(f"{len(found['used'])} columns used", ("column", "read as"), found["used"].items(), 2)
     show_table(f"{len(found['left_out'])} columns left out", ("column", "why"), found["left_out"].items(), 2)
-    _show_warnings(found)
+    _show_warnings(found["warnings"])
 
 
 def show_summary(summary: dict[str, Any]) -> None:
+    # They come again at the end, since the tables may push these off the screen.
+    _show_warnings(summary.get("grave_warnings", []))
     test, sites = summary["test"], summary["sites"]
     if test:
         rows = [
             (name, *(each[score] for score in ("rows", "precision", "recall", "f1")))
             for name, each in test["per_class"].items()
         ]
-        show_table("Classes, on the test rows", ("class", "rows", "precision", "recall", "F1"), rows)
+        header = ("class", "rows", "precision", "recall (likeliest class)", "F1")
+        show_table("Classes, on the test rows", header, rows)
     _show_sites(sites)
     _show_gains({name: site["gain"] for name, site in sites.items() if "gain" in site})
     if test:
@@ -39,7 +43,7 @@ def show_summary(summary: dict[str, Any]) -> None:
             "accuracy": "accuracy",
             "weighted_f1": "weighted F1",
             "macro_f1": "macro F1",
-            "false_alarm_rate": "false alarms",
+            "false_alarm_rate": "benign misnamed",
             "loss": "loss",
         }
         title = (
@@ -49,8 +53,10 @@ def show_summary(summary: dict[str, Any]) -> None:
         show_table(
             title, ("test rows", *names.values()), [(test["rows"], *(test[score] for score in names))], 0
         )
-    if line := _alerting(summary["alerting"]):
-        say(line)
+    if "earlier" in summary:
+        _show_earlier(summary["earlier"]["per_class"])
+    if summary["alerting"]:
+        _show_alerting(summary["alerting"])
     if summary["importance"]:
         shares = [f"{name} ({share:.0%})" for name, share in summary["importance"].items()]
         say(f"The columns that matter most: {', '.join(shares[:5])}.")
@@ -58,25 +64,45 @@ def show_summary(summary: dict[str, Any]) -> None:
         say(f"Privacy: ε = {privacy['epsilon']:.3g} at δ = {privacy['delta']:g}, for {privacy['unit']}.")
     if summary["stopped"]:
         say("The run was stopped early. It goes on with --resume.")
-    _show_warnings(summary)
+    _show_warnings(summary["warnings"])
 
 
-def _alerting(alerting: dict[str, Any] | None) -> str | None:
-    if not alerting:
-        return None
-    line = f"Alerts start at a score of {alerting['threshold']:.4g}"
-    budget, test = alerting["budget"], alerting["test"]
-    line += (
-        ", since no validation counts could set it. `fedsentry calibrate` does."
-        if budget is None
-        else f", for a budget of {100 * budget:g}% false alarms."
-    )
+def _show_alerting(alerting: dict[str, Any]) -> None:
+    test = alerting["test"] or {}
+    rows = [
+        (name, each["rows"], each["caught"], each["missed"], percent(each["recall"]))
+        for name, each in test.get("per_class", {}).items()
+    ]
+    if rows:
+        header = ("attack", "test rows", "caught", "missed", "share caught")
+        show_table("Attacks caught and missed, at the alert threshold", header, rows)
+    line = f"Alerts start at a score of {threshold_text(alerting['threshold'])}"
+    if alerting["budget"] is None:
+        line += ", since no validation counts could set it. `fedsentry calibrate` does."
+    else:
+        line += f", for a budget of {100 * alerting['budget']:g}% false alarms."
     if test and test["recall"] is not None and test["false_alarm_rate"] is not None:
         line += (
-            f" On the test rows that catches {test['recall']:.1%} of attacks, with "
-            f"{test['false_alarm_rate']:.1%} false alarms."
+            f" On the test rows that catches {percent(test['recall'])} of attacks, with "
+            f"{percent(test['false_alarm_rate'])} false alarms."
         )
-    return line
+    say(line)
+
+
+def _show_earlier(changes: dict[str, dict[str, int]]) -> None:
+    titles = {
+        "alerted_earlier": "alerted before",
+        "alerted": "alerts now",
+        "named_earlier": "named rightly before",
+        "named": "named rightly now",
+    }
+    rows = [
+        (name, each["rows"], *(percent(each[count] / each["rows"]) for count in titles))
+        for name, each in changes.items()
+    ]
+    if rows:
+        title = "The earlier model and this one, each at its own threshold"
+        show_table(title, ("class", "test rows", *titles.values()), rows)
 
 
 def _show_sites(sites: dict[str, dict[str, Any]]) -> None:
@@ -123,6 +149,6 @@ def _show_gains(gains: dict[str, dict[str, Any]]) -> None:
         show_table("What each site gains by joining, on the same test rows", header, rows, 2)
 
 
-def _show_warnings(content: dict[str, Any]) -> None:
-    for warning in content["warnings"]:
+def _show_warnings(warnings: list[str]) -> None:
+    for warning in warnings:
         say(f"Warning: {warning}")

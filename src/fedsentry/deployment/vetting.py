@@ -79,7 +79,7 @@ def evaluation(answer: object, plan: Plan, most: int) -> Evaluation | None:
 def review(answer: object, plan: Plan, most: int) -> Review | None:
     if not isinstance(answer, Review):
         return None
-    shape = (2, len(EDGES) + 1)
+    shape = (len(plan.card.classes), len(EDGES) + 1)
     mean = _vector(answer.benign_mean, plan.card.encoder.width, -LARGEST, LARGEST)
     return Review(_counts(answer.validation, shape, most), _counts(answer.test, shape, most), mean)
 

@@ -17,7 +17,7 @@ def calibrate(card: Card, chunks: Iterable[Scored], false_alarms: float) -> Card
     counts = np.zeros((2, len(EDGES) + 1), np.int64)
     for chunk in chunks:
         counts += count_scores(chunk.scores, np.zeros(len(chunk), np.bool_))
-    threshold = threshold_for(counts, budget)
+    threshold = threshold_for(counts, budget, rest=0)
     if threshold is None:
         raise FedsentryError("The benign traffic has no rows. Give at least some hundred.")
     return card.model_copy(update={"threshold": threshold, "false_alarms": budget})

@@ -1,10 +1,14 @@
-"""The top of a run's page: how good the detector is, its false alarms, and what it misses."""
+"""The top of a run's page: how good the detector is, its false alarms, and what it misses.
+
+"Caught", "missed" and "false alarms" are always at the alert threshold. What follows from a row's
+likeliest class has other words.
+"""
 
 from dataclasses import dataclass
 
 from fedsentry.errors import listing
-from fedsentry.report.blocks import NOTHING, Cell, Table, Tile, counted, decimal, percent
-from fedsentry.report.records import Rates
+from fedsentry.report.blocks import NOTHING, Cell, Table, Tile, counted, decimal, percent, threshold_text
+from fedsentry.report.records import Catch, Rates, Scores
 from fedsentry.report.run import LEAST_SITES, Run
 
 # An attack is listed when more of it than this passes as benign, or less than this is named rightly.
@@ -15,7 +19,7 @@ _MOST_LISTED = 6
 @dataclass(frozen=True)
 class _Attack:
     name: str
-    missed: float  # the share taken for benign
+    passed: float  # the share taken for benign
     named: float
     taken_for: str  # its commonest wrong class
 
@@ -23,43 +27,29 @@ class _Attack:
 def answer(run: Run) -> str:
     if not run.test:
         return ""
-    rates, attacks = _rates(run), _attacks(run)
-    subject = (
-        "An average site's own detector"
-        if run.status.settings.get("algorithm") == "alone"
-        else "The detector"
+    rates = _at_threshold(run)
+    if rates.recall is None or rates.false_alarm_rate is None:
+        alone = run.status.settings.get("algorithm") == "alone"
+        subject = "An average site's own detector" if alone else "The detector"
+        return f"{subject} names the right class for {percent(run.test.accuracy)} of the test rows."
+    text = (
+        f"The detector catches {percent(rates.recall)} of attack rows, "
+        f"with false alarms on {percent(rates.false_alarm_rate)} of benign rows."
     )
-    if rates.recall is not None and rates.false_alarm_rate is not None:
-        text = (
-            f"{subject} catches {percent(rates.recall)} of attack rows, "
-            f"with false alarms on {percent(rates.false_alarm_rate)} of benign rows."
-        )
-    else:
-        text = f"{subject} names the right class for {percent(run.test.accuracy)} of the test rows."
-    if len(attacks) > 1 and (missed := [each.name for each in attacks if each.missed > _MISSED]):
-        return f"{text} It most often misses {listing(missed[:3])}."
+    attacks = _most_missed_first(rates)
+    missed = [name for name, each in attacks if each.recall is not None and each.recall < 1 - _MISSED]
+    if missed and len(attacks) > 1:
+        text += f" It most often misses {listing(missed[:3])}."
+    if untested := [name for name, each in attacks if each.rows == 0]:
+        text += f" That says nothing of {listing(untested, 3)}: there are no test rows."
     return text
 
 
 def tiles(run: Run) -> list[Tile]:
     found = []
     if test := run.test:
-        rates, alerting = _rates(run), run.summary.alerting
-        how = budget = "by the likeliest class"
-        if alerting and alerting.test:
-            how = f"at the alert threshold, {decimal(alerting.threshold)}"
-            budget = how if alerting.budget is None else f"the budget is {percent(alerting.budget)}"
-        if not run.card.benign:
-            how = budget = "no class is known to be benign"
-        found += [
-            Tile(
-                "Weighted F1",
-                decimal(test.weighted_f1),
-                f"macro {decimal(test.macro_f1)} · accuracy {decimal(test.accuracy)}",
-            ),
-            Tile("Attacks caught", percent(rates.recall), how),
-            Tile("False alarms", percent(rates.false_alarm_rate), budget),
-        ]
+        others = f"macro {decimal(test.macro_f1)} · accuracy {decimal(test.accuracy)}"
+        found += [Tile("Weighted F1", decimal(test.weighted_f1), others), *_alert_tiles(run, test)]
     if run.n0:
         names = listing(run.suspects, 3) or "none stood out in most rounds"
         found.append(Tile("Flagged sites", f"{len(run.suspects)} of {len(run.sites)}", names))
@@ -72,41 +62,96 @@ def tiles(run: Run) -> list[Tile]:
     return found
 
 
-def misses(run: Run) -> Table | None:
-    weak = [each for each in _attacks(run) if each.missed > _MISSED or each.named < _NAMED]
+def catches(run: Run) -> Table | None:
+    """Each attack's test rows that alert and that do not, once the run has its threshold."""
+    rows = [
+        (name, decimal(each.rows, 0), decimal(each.caught, 0), decimal(each.missed, 0), _share(each.recall))
+        for name, each in _most_missed_first(_at_threshold(run))
+    ]
+    if not (rows and run.summary.alerting):
+        return None
+    return Table(
+        "Attacks caught and missed",
+        ("Attack", "Test rows", "Caught", "Missed", "Share caught"),
+        rows,
+        f"At the alert threshold, {threshold_text(run.summary.alerting.threshold)}.",
+    )
+
+
+def against_earlier(run: Run) -> Table | None:
+    """The model that the run went on from beside the new one, class by class."""
+    earlier = run.summary.earlier
+    if not (earlier and earlier.per_class):
+        return None
+    rows = []
+    for name, each in earlier.per_class.items():
+        counts = each.alerted_earlier, each.alerted, each.named_earlier, each.named
+        rows.append((name, decimal(each.rows, 0), *(percent(count / each.rows) for count in counts)))
+    return Table(
+        "The earlier model and this one",
+        ("Class", "Test rows", "Alerted before", "Alerts now", "Named rightly before", "Named rightly now"),
+        rows,
+        f"On the same rows, each at its own threshold. It was {threshold_text(earlier.threshold)}.",
+    )
+
+
+def confusions(run: Run) -> Table | None:
+    """The attacks whose likeliest class is most often another."""
+    weak = [each for each in _attacks(run) if each.passed > _MISSED or each.named < _NAMED]
     if not weak:
         return None
     rows = [
-        (each.name, _share(each.missed) if run.card.benign else NOTHING, _share(each.named), each.taken_for)
+        (each.name, _share(each.passed) if run.card.benign else NOTHING, _share(each.named), each.taken_for)
         for each in weak[:_MOST_LISTED]
     ]
     rest = f" Not listed: {counted(len(weak) - len(rows), 'milder case')}." if len(weak) > len(rows) else ""
     return Table(
-        "Attacks that it misses or confuses",
-        ("Attack", "Passes as benign", "Named rightly", "Most often mistaken for"),
+        "Attacks that it confuses",
+        ("Attack", "Named benign", "Named rightly", "Most often mistaken for"),
         rows,
         f"Shares of each attack's test rows, by the likeliest class.{rest}",
         words=(0, 3),
     )
 
 
-def _share(value: float) -> Cell:
+def _share(value: float | None) -> Cell:
     return Cell(percent(value), bar=value)
 
 
-def _rates(run: Run) -> Rates:
-    """At the alert threshold, which a run has once it ends. Until then, by the likeliest class."""
-    if (alerting := run.summary.alerting) and alerting.test:
-        return alerting.test
-    if not run.test or not run.card.benign:
-        return Rates()
-    rows = {each: run.test.per_class[each.name].rows or 0 for each in _attacks(run)}
-    missed = sum(each.missed * count for each, count in rows.items())
-    return Rates(run.test.false_alarm_rate, 1 - missed / total if (total := sum(rows.values())) else None)
+def _at_threshold(run: Run) -> Rates:
+    """Empty until the run ends."""
+    alerting = run.summary.alerting
+    return alerting.test if alerting and alerting.test else Rates()
+
+
+def _most_missed_first(rates: Rates) -> list[tuple[str, Catch]]:
+    return sorted(rates.per_class.items(), key=lambda item: item[1].recall or 0)
+
+
+def _alert_tiles(run: Run, test: Scores) -> list[Tile]:
+    if not run.card.benign:
+        why = "no class is known to be benign"
+        return [Tile("Attacks caught", NOTHING, why), Tile("False alarms", NOTHING, why)]
+    alerting = run.summary.alerting
+    if not (alerting and alerting.test):
+        rows = {each: test.per_class[each.name].rows or 0 for each in _attacks(run)}
+        total = sum(rows.values())
+        named_benign = sum(each.passed * count for each, count in rows.items()) / total if total else None
+        how = "by the likeliest class"
+        return [
+            Tile("Attacks named benign", percent(named_benign), how),
+            Tile("Benign misnamed", percent(test.false_alarm_rate), how),
+        ]
+    how = f"at the alert threshold, {threshold_text(alerting.threshold)}"
+    budget = how if alerting.budget is None else f"the budget is {percent(alerting.budget)}"
+    return [
+        Tile("Attacks caught", percent(alerting.test.recall), how),
+        Tile("False alarms", percent(alerting.test.false_alarm_rate), budget),
+    ]
 
 
 def _attacks(run: Run) -> list[_Attack]:
-    """The most missed first, and then the most confused."""
+    """Those most often taken for benign first, and then the most confused."""
     if not run.test:
         return []
     classes, found = list(run.test.per_class), []
@@ -114,6 +159,6 @@ def _attacks(run: Run) -> list[_Attack]:
         if name not in run.card.benign and (total := sum(row)) > 0:
             shares = {other: count / total for other, count in zip(classes, row, strict=True)}
             named = shares.pop(name)
-            missed = sum(shares.get(other, 0) for other in run.card.benign)
-            found.append(_Attack(name, missed, named, max(shares, key=shares.__getitem__, default=NOTHING)))
-    return sorted(found, key=lambda each: (-each.missed * (each.missed > _MISSED), each.named))
+            passed = sum(shares.get(other, 0) for other in run.card.benign)
+            found.append(_Attack(name, passed, named, max(shares, key=shares.__getitem__, default=NOTHING)))
+    return sorted(found, key=lambda each: (-each.passed * (each.passed > _MISSED), each.named))

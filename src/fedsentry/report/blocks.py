@@ -71,6 +71,7 @@ class Page:
     notes: Sequence[str] = ()
     lead: Table | None = None
     sections: Sequence[Section] = field(default_factory=list)
+    grave_warnings: Sequence[str] = ()  # shown before all else
 
 
 def decimal(value: float | None, digits: int = 3) -> str:
@@ -82,6 +83,11 @@ def percent(value: float | None) -> str:
         return NOTHING
     # One false alarm in 5,000 is not none.
     return f"{value:.2%}" if 0 < min(value, 1 - value) < 0.01 else f"{value:.1%}"
+
+
+def threshold_text(score: float | None) -> str:
+    """With the digits that tell it from 0 and 1."""
+    return decimal(score, 3 if score is None or 0.001 <= score <= 0.999 else 7)
 
 
 def size(count: float | None) -> str:

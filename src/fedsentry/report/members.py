@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from fedsentry.report.records import ClassScores, Data, Round, Scores, Summary
+from fedsentry.report.records import Alerting, Catch, ClassScores, Data, Round, Scores, Summary
 from fedsentry.report.run import Run
 
 # A member can take its own figures, and those of the sites that share, from a sum over sites. With three
@@ -64,7 +64,7 @@ def for_members(run: Run) -> tuple[Run, list[str]]:
     summary = Summary(
         importance=run.summary.importance,
         privacy=run.summary.privacy,
-        alerting=run.summary.alerting if test else None,
+        alerting=_alerting(run.summary.alerting, classes) if test else None,
     )
     shown = Run(
         name=run.name,
@@ -94,6 +94,18 @@ def _rates(scores: Scores | None, classes: Collection[str]) -> Scores | None:
         for name, each in scores.per_class.items()
     }
     return structs.replace(scores, rows=None, per_class=per_class, confusion=confusion)
+
+
+def _alerting(alerting: Alerting | None, classes: Collection[str]) -> Alerting | None:
+    """What is caught of `classes`, with shares in place of counts."""
+    if alerting is None or alerting.test is None:
+        return alerting
+    per_class = {
+        name: Catch(recall=round(each.recall, 3))
+        for name, each in alerting.test.per_class.items()
+        if name in classes and each.recall is not None
+    }
+    return structs.replace(alerting, test=structs.replace(alerting.test, per_class=per_class))
 
 
 def _names_any(text: str, sites: Collection[str]) -> bool:

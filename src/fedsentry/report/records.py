@@ -124,15 +124,42 @@ class Facts(Struct):
     sites: dict[str, SiteFacts] = {}
 
 
+class Catch(Struct):
+    """One attack's rows at the alert threshold."""
+
+    rows: int | None = None
+    caught: int | None = None
+    missed: int | None = None
+    recall: float | None = None
+
+
 class Rates(Struct):
     false_alarm_rate: float | None = None
     recall: float | None = None
+    per_class: dict[str, Catch] = {}
 
 
 class Alerting(Struct):
     budget: float | None = None
     threshold: float | None = None
     test: Rates | None = None
+
+
+class Change(Struct):
+    """One class's test rows, under an earlier model and under the one that went on from it."""
+
+    rows: int
+    alerted_earlier: int
+    alerted: int
+    named_earlier: int
+    named: int
+
+
+class Earlier(Struct):
+    """The model that a run went on from."""
+
+    threshold: float
+    per_class: dict[str, Change]
 
 
 class Summary(Struct):
@@ -143,7 +170,9 @@ class Summary(Struct):
     test: Scores | None = None
     sites: dict[str, SiteFacts] = {}
     warnings: list[str] = []
+    grave_warnings: list[str] = []
     alerting: Alerting | None = None
+    earlier: Earlier | None = None
     importance: dict[str, float] | None = None
     privacy: Privacy | None = None
 

@@ -39,9 +39,11 @@ def run_page(run: Run, link: Callable[[str], str] = lambda site: "") -> Page:
         subtitle=_subtitle(run),
         answer=answer.answer(run),
         tiles=answer.tiles(run),
-        warnings=_warnings(run),
-        lead=answer.misses(run),
+        grave_warnings=run.summary.grave_warnings,
+        warnings=[each for each in _warnings(run) if each not in run.summary.grave_warnings],
+        lead=answer.catches(run) or answer.confusions(run),
         sections=[
+            Section("Earlier model", [answer.against_earlier(run)]),
             _scores(run),
             sites.gkernel_section(run, link),
             sites.sites_section(run),
@@ -111,7 +113,11 @@ def _scores(run: Run) -> Section:
         blocks.append(
             Figure("Privacy spent by round", charts.lines(history.numbers, {"ε": spent}, "ε so far"))
         )
-    return Section("Scores", [*blocks, *(_classes(run.test) if run.test and classes else ())])
+    by_class = _classes(run.test) if run.test and classes else []
+    # Until there is a table of catches, this one leads the page.
+    confused = answer.confusions(run) if answer.catches(run) else None
+    note = "By each row's likeliest class, whether or not the row raises an alert." if classes else ""
+    return Section("Scores", [*blocks, *by_class, confused], note)
 
 
 def _tested(test: Scores | None) -> list[str]:
@@ -141,7 +147,7 @@ def _classes(test: Scores) -> list[Figure | Table | None]:
         )
         for name, each in ((name, test.per_class[name]) for name in _tested(test))
     ]
-    header = ("Class", "Test rows", "Precision", "Recall", "F1")
+    header = ("Class", "Test rows", "Precision", "Recall (likeliest class)", "F1")
     return [confusion, Table("Scores of each class", header, rows, wide=wide)]
 
 

@@ -1,7 +1,7 @@
 """`model.safetensors`: all that detection needs."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,11 @@ from fedsentry.features.encoder import Encoder
 from fedsentry.models import Shape, Weights
 from fedsentry.runs.storage import damaged, load_arrays, save_arrays
 
-FORMAT = 2
+FORMAT = 3
 NAME = "model.safetensors"
+
+# The middle attack score of each tenth of some rows, rising.
+Tenths = Annotated[tuple[Annotated[float, Field(ge=0, le=1)], ...], Field(max_length=10)]
 
 
 class Card(BaseModel):
@@ -35,6 +38,10 @@ class Card(BaseModel):
     false_alarms: float | None = None
     # The model's inputs for average benign traffic. An alert is explained by how it differs from them.
     baseline: tuple[float, ...] = ()
+    # How the validation rows of all attacks scored, and those of each. They tell what another threshold
+    # would lose. Private runs, and formats before 3, have none.
+    attack_scores: Tenths = ()
+    class_scores: dict[str, Tenths] = {}
 
     @property
     def shape(self) -> Shape:

@@ -15,15 +15,18 @@ from fedsentry.runs.folder import RunFolder
 from fedsentry.settings import Settings
 from fedsentry.simulation.alone import Alone, gains
 from fedsentry.simulation.audit import seen_in_training
+from fedsentry.simulation.earlier import against_earlier
 from fedsentry.simulation.federation import Federation
 from fedsentry.traffic.labels import Labels, classes_for
 from fedsentry.traffic.table import Table
+from fedsentry.training.continuing import check_new_data
 from fedsentry.training.coordinator import Coordinator
 from fedsentry.training.finishing import Finished
 from fedsentry.training.holding import tally
 from fedsentry.training.kernel import kernel_for
 from fedsentry.training.loop import OnRound, run_rounds
 from fedsentry.training.metrics import Scores, full_scores
+from fedsentry.training.outcome import with_warnings
 from fedsentry.training.protocol import Plan
 from fedsentry.training.recipes import resolve
 
@@ -77,6 +80,8 @@ def simulate(
     folder = RunFolder(out)
     federation = Federation.of(table, _classes(table, settings), settings, out)
     kernel_for(settings.model, federation.plan.card.shape)
+    if settings.start_from and not (resume and folder.started):
+        check_new_data(federation.plan, _training_rows(federation))
     with folder.locked():
         if not (resume and folder.started):
             folder.check_unused()
@@ -122,6 +127,11 @@ def _classes(table: Table, settings: Settings) -> Labels:
     return classes
 
 
+def _training_rows(federation: Federation) -> dict[str, int]:
+    classes = federation.classes
+    return replace(classes, index=classes.index[federation.partition.training]).counts()
+
+
 def _summary(
     federation: Federation, facts: dict[str, Any], shared: Finished | None, summary: dict[str, Any]
 ) -> dict[str, Any]:
@@ -129,6 +139,9 @@ def _summary(
     summary["sites"] = {name: site | summary["sites"][name] for name, site in facts["sites"].items()}
     summary["data"] = facts["data"]
     summary["warnings"] = summary["data"].pop("warnings") + summary["warnings"]
+    if shared and federation.plan.settings.start_from:
+        summary |= against_earlier(federation, shared, summary)
+    summary |= with_warnings(summary)
     duplicates = summary["duplicates"] = (
         _duplicates(federation, shared, summary["test"]) if shared and len(federation.test) else None
     )

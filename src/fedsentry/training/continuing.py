@@ -1,6 +1,6 @@
 """`train --from`: go on from a model, with its encoder and its classes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from fedsentry.algorithms.parts import Vector
 from fedsentry.errors import FedsentryError, listing
+from fedsentry.features.grid import LEAST_ROWS
 from fedsentry.features.summary import Summary
 from fedsentry.models import MODELS
 from fedsentry.runs.model_file import Card, load_model
@@ -46,7 +47,7 @@ def continued_card(
     benign: Collection[str],
     timeout: float | None,
 ) -> tuple[Card, dict[str, str]]:
-    """The earlier card with the new classes, and why columns are left out."""
+    """The earlier card, threshold included, with the new classes; and why columns are left out."""
     card = load_model(Path(settings.start_from))[0]
     one_timeout({settings.start_from: card.active_timeout, "the new data": timeout})
     given = [summary.columns.keys() for summary in summaries if summary.columns]
@@ -59,8 +60,9 @@ def continued_card(
     update = {
         "classes": in_order({*classes, *(spelt.get(name.casefold(), name) for name in card.classes)}),
         "benign": in_order({*benign, *(spelt.get(name.casefold(), name) for name in card.benign)}),
-        "threshold": 0.5,
         "false_alarms": None,
+        "attack_scores": (),
+        "class_scores": {},
     }
     unread = {name for each in given for name in each} - set(card.encoder.columns)
     return card.model_copy(update=update), dict.fromkeys(unread, "the earlier model does not read it")
@@ -74,7 +76,7 @@ def first_model(plan: Plan) -> Vector:
     if not settings.start_from:
         return model
     earlier, weights = load_model(Path(settings.start_from))
-    places = [[name.casefold() for name in card.classes].index(name.casefold()) for name in earlier.classes]
+    places = places_in(card, earlier)
     for name, fresh in kernel.layout.part(model).items():
         # Only an axis that runs over the classes grows with them.
         grown = [
@@ -92,11 +94,45 @@ def first_model(plan: Plan) -> Vector:
     return model
 
 
-def forgetting(plan: Plan) -> list[str]:
-    absent = [name for name, share in zip(plan.card.classes, plan.class_shares, strict=True) if not share]
-    if not (plan.settings.start_from and absent):
+def places_in(card: Card, earlier: Card) -> list[int]:
+    """For each class of the `earlier` model, its place among those of the model that goes on from it."""
+    folded = [name.casefold() for name in card.classes]
+    return [folded.index(name.casefold()) for name in earlier.classes]
+
+
+def check_new_data(plan: Plan, rows: Mapping[str, int]) -> None:
+    """Refuse data, given as its training rows by class, that could only teach a detector one answer."""
+    card = plan.card
+    earlier = plan.settings.start_from
+    if not card.benign:
+        return
+    benign = sum(count for name, count in rows.items() if name in card.benign)
+    if benign == sum(rows.values()):
+        raise FedsentryError(
+            f"The new data has no attack rows, so it could only teach {earlier} to stop alerting. "
+            "To fit the model to your benign traffic, use `fedsentry calibrate`. "
+            "To train on it, add rows of the attacks."
+        )
+    if benign < LEAST_ROWS:
+        raise FedsentryError(
+            f"The new data has {benign} benign training rows, so it could only teach {earlier} to alert on "
+            f"everything. Add benign traffic: at least {LEAST_ROWS} rows, and better some thousand."
+        )
+
+
+def not_in_new_data(plan: Plan) -> list[str]:
+    """The classes that a run which goes on from a model has no training rows of."""
+    if not plan.settings.start_from:
+        return []
+    return [name for name, share in zip(plan.card.classes, plan.class_shares, strict=True) if not share]
+
+
+def forgetting(plan: Plan, tested: Collection[str] = ()) -> list[str]:
+    """A warning about the earlier model's classes that are neither trained on nor `tested`."""
+    absent = [name for name in not_in_new_data(plan) if name not in tested]
+    if not absent:
         return []
     return [
-        f"The new data has no rows of {listing(absent)}, so nothing shows how well the model still "
-        "knows them. Add some."
+        f"The new data has no rows of {listing(absent)}, so nothing shows whether the model still "
+        "catches them. Add some."
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,14 +61,15 @@ def tally(card: Card, model: Vector, piece: Piece, threads: int = 1) -> Tally | 
 
 
 def score_counts(card: Card, model: Vector, examples: Examples, threads: int = 1) -> ScoreCounts | None:
+    """The rows of each class by attack score, or None if there is no such score or no row."""
+
     def count(part: Piece) -> ScoreCounts:
         scores = card.attack_score(np.exp(log_probabilities(card, model, [part])))
-        return count_scores(scores, ~np.take(card.is_benign, examples.labels[part[1]]))
+        return count_scores(scores, examples.labels[part[1]], len(card.classes))
 
     if not (card.benign and len(examples)):
         return None
-    counts: ScoreCounts = np.sum(in_parts(count, examples.whole, threads), axis=0)
-    return counts
+    return reduce(np.add, in_parts(count, examples.whole, threads))
 
 
 def log_probabilities(card: Card, model: Vector, pieces: Sequence[Piece]) -> NDArray[np.float32]:

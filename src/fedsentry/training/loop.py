@@ -7,9 +7,9 @@ from fedsentry.algorithms.parts import State
 from fedsentry.runs.folder import Event, RunFolder
 from fedsentry.runs.model_file import save_model
 from fedsentry.settings import Settings
-from fedsentry.training.finishing import Finished, over_budget
+from fedsentry.training.finishing import Finished
 from fedsentry.training.kernel import kernel_for
-from fedsentry.training.outcome import outcome
+from fedsentry.training.outcome import findings, outcome
 from fedsentry.training.protocol import Plan
 
 OnRound = Callable[[Event, Settings], None]
@@ -48,8 +48,7 @@ def run_rounds(
     for name, each in models.items():
         save_model(folder.path / f"{name}.safetensors", each.card, layout.part(each.model))
     shared = models.get("model")
-    summary["warnings"] += over_budget(shared, settings) if shared else []
-    return shared, summary | (shared.findings if shared else {"alerting": None, "importance": None})
+    return shared, summary | findings(shared, plan, summary)
 
 
 def reached(event: Event, target: float | None, metric: str) -> bool:

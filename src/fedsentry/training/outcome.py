@@ -1,4 +1,4 @@
-"""A finished run's events, boiled down to its summary."""
+"""A finished run's events and model, boiled down to its summary."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,12 @@ from fedsentry.algorithms.gkernel import LEAST_SITES
 from fedsentry.errors import listing
 from fedsentry.runs.folder import Event
 from fedsentry.runs.model_file import Card
-from fedsentry.training.metrics import Tally, all_full_scores
+from fedsentry.training.continuing import not_in_new_data
+from fedsentry.training.coverage import cannot_alert, untested
+from fedsentry.training.finishing import Finished
+from fedsentry.training.metrics import Scores, Tally, all_full_scores
+from fedsentry.training.misses import missed_attacks, over_budget
+from fedsentry.training.protocol import Plan
 
 # A site that is flagged in more than this share of its rounds is named in the warnings.
 SUSPECT = 0.5
@@ -47,6 +52,54 @@ def outcome(events: Iterable[Event], card: Card) -> dict[str, Any]:
         "sites": sites,
         "warnings": _warnings(sites, totals["idle"], event["round"]),
     }
+
+
+def findings(shared: Finished | None, plan: Plan, summary: dict[str, Any]) -> dict[str, Any]:
+    """What the finished model adds to the rounds' `summary`. A run of sites alone has no such model."""
+    grave = cannot_alert(plan.card.classes, plan.card.benign)
+    if shared is None:
+        return {"alerting": None, "importance": None, **with_warnings(summary, grave)}
+    grave += missed_attacks(shared.card, shared.evidence)
+    further = [
+        *untested(_without_test_rows(shared, plan, summary["test"]), shared.server_tests),
+        *over_budget(shared.card, shared.evidence, plan.settings.false_alarms),
+    ]
+    if shared.silent:
+        further.append(
+            f"The alert threshold leaves out sites that did not answer at the end: {listing(shared.silent)}."
+        )
+    return {
+        "alerting": shared.alerting,
+        "importance": shared.importance,
+        **with_warnings(summary, grave, further),
+    }
+
+
+def with_warnings(
+    summary: dict[str, Any], grave: Sequence[str] = (), further: Sequence[str] = ()
+) -> dict[str, list[str]]:
+    """The summary's warnings with more. Grave ones speak against deploying the model, and come first."""
+    first = [*grave, *summary.get("grave_warnings", ())]
+    return {
+        "warnings": list(dict.fromkeys([*first, *summary["warnings"], *further])),
+        "grave_warnings": first,
+    }
+
+
+def _without_test_rows(shared: Finished, plan: Plan, test: Scores | None) -> list[str]:
+    if shared.evidence.test is not None:
+        rows = shared.evidence.test.sum(axis=1).tolist()
+    elif test:
+        rows = [each["rows"] for each in test["per_class"].values()]
+    elif plan.settings.epsilon:  # private sites have test rows, and keep their scores
+        return []
+    else:
+        rows = [0] * len(plan.card.classes)
+    # An earlier model's classes that the new data lacks have a warning of their own.
+    absent = not_in_new_data(plan)
+    return [
+        name for name, count in zip(plan.card.classes, rows, strict=True) if not count and name not in absent
+    ]
 
 
 def _site(counts: Counter[str], latest: dict[str, Any]) -> dict[str, Any]:

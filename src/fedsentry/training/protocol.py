@@ -57,7 +57,7 @@ class Evaluation:
 class Review:
     """What the finished model needs for its alerts."""
 
-    validation: ScoreCounts | None
+    validation: ScoreCounts | None  # a line for each class of the plan
     test: ScoreCounts | None
     benign_mean: Vector | None  # of the model's inputs
 

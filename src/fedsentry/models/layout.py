@@ -20,6 +20,11 @@ class Layout:
     def of(cls, weights: Mapping[str, Any]) -> Self:
         return cls(tuple((name, tuple(weights[name].shape)) for name in sorted(weights)))
 
+    @property
+    def size(self) -> int:
+        """The length of the vector."""
+        return sum(math.prod(shape) for _, shape in self.shapes)
+
     def join(self, weights: Mapping[str, Any]) -> NDArray[np.float32]:
         return np.concatenate([np.asarray(weights[name], np.float32).ravel() for name, _ in self.shapes])
 

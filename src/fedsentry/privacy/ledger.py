@@ -102,7 +102,12 @@ class Account:
                 return arrays["model"]
         if (taken := last["steps"] + steps) > self.terms.steps:
             return None
-        model = take()
+        try:
+            model = take()
+        except Exception:
+            # The rows were used. A failure that some row causes could else be asked for without end.
+            storage.save_arrays(path, {}, FORMAT, json.dumps({"question": None, "steps": taken}))
+            raise
         storage.save_arrays(
             path, {"model": model}, FORMAT, json.dumps({"question": question, "steps": taken})
         )

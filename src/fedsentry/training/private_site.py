@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 
 from fedsentry.algorithms.parts import Vector
+from fedsentry.errors import FedsentryError
 from fedsentry.features.summary import Summary
 from fedsentry.privacy.accounting import Terms
 from fedsentry.privacy.ledger import Account
-from fedsentry.privacy.noise import Noise, SystemNoise
+from fedsentry.privacy.noise import Noise, SystemNoise, noised
 from fedsentry.privacy.release import private_summary
 from fedsentry.settings import Settings
 from fedsentry.training.clipping import clipped_sum, descend
@@ -62,7 +63,10 @@ class PrivateSite(Site):
         return np.array([told.get(name.casefold(), 0) / self.rows for name in self.plan.card.classes])
 
     def train(self, task: Task) -> Reply | None:
-        drift = self.rule.drift(task.shared, own := self._own_state(task))
+        if task.model.dtype != np.float32 or task.model.shape != (self.trainer.kernel.layout.size,):
+            raise FedsentryError("The coordinator's weights are not those of the run's model.")
+        own = self._own_state(task)
+        drift = self.rule.drift(task.shared, own)
         # `task.seconds` is not heeded, since the steps that fit a time would tell how many rows were drawn.
         steps = max(1, int(min(task.share, 1) * self.terms.steps_a_round))
         take = partial(self._noisy_steps, task, np.zeros_like(task.model) if drift is None else drift, steps)
@@ -77,25 +81,18 @@ class PrivateSite(Site):
         return Reply(update, None, steps < self.terms.steps_a_round, remarks)
 
     def _noisy_steps(self, task: Task, drift: Vector, steps: int) -> Vector:
-        settings, card, rate = self.plan.settings, self.plan.card, self.terms.sample_rate
-        kernel, noise, w, state = (
-            kernel_for(card.model, card.shape),
-            self._noise(task.round),
-            task.model,
-            None,
-        )
+        clip = self.plan.settings.clip
+        card = self.plan.card
+        rate = self.terms.sample_rate
+        kernel = kernel_for(card.model, card.shape)
+        noise = self._noise(task.round)
+        loss = (self.class_weights, self.shift)
+        w = task.model
+        state = None
         for _ in range(steps):
             rows = np.flatnonzero(noise.random(len(self.training)) < rate)
-            summed = clipped_sum(
-                kernel,
-                w,
-                card.encoder.inputs,
-                self.training,
-                rows,
-                (self.class_weights, self.shift),
-                settings.clip,
-            )
-            noisy = summed + self.terms.noise * settings.clip * noise.standard_normal(len(w))
+            summed = clipped_sum(kernel, w, card.encoder.inputs, self.training, rows, loss, clip)
+            noisy = noised(summed, clip, self.terms.noise, noise)
             gradient = (noisy / max(rate * self.rows, _LEAST_BATCH)).astype(np.float32)
             stepped, state = descend(
                 kernel, self.rule, self.optimizer, task.lr, (gradient, w, task.model, drift), state

@@ -18,6 +18,7 @@ Value = TypeVar("Value")
 
 MOST_BYTES = 1 << 28
 _DTYPES = ("<f4", "<f8", "<i4", "<i8")
+_MOST_AXES = 4
 # A whole number up to this is exact as a float, and a thousand of them add up within int64.
 _LARGEST = 2**53
 _hints = cache(get_type_hints)
@@ -28,14 +29,18 @@ class MalformedError(Exception):
 
 
 def encode(value: object) -> bytes:
+    """A dataclass, or any value that one may hold, as bytes."""
     blobs = bytearray()
     tree = json.dumps(_tree(value, blobs), separators=(",", ":")).encode()
     return b"".join([len(tree).to_bytes(4), tree, blobs])
 
 
 def decode(kind: type[Value], data: bytes, most: float = MOST_BYTES) -> Value:
-    """`most` bounds the bytes of the arrays once they are unpacked."""
+    """`most` bounds the bytes of the arrays once they are unpacked, and a quarter of it those of the tree."""
     end = 4 + int.from_bytes(data[:4])
+    # As Python's objects, a tree takes up to some twenty times its bytes.
+    if most / 4 < end <= len(data):
+        raise MalformedError(f"larger than {most / 4 / 2**20:g} MB without its arrays")
     try:
         value: Value = _Reader(memoryview(data)[end:], most).read(kind, json.loads(data[4:end]))
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
@@ -74,7 +79,9 @@ def _array_tree(array: NDArray[Any], blobs: bytearray) -> list[Any]:
 
 class _Reader:
     def __init__(self, blobs: memoryview, room: float) -> None:
-        self.blobs, self.room = blobs, room
+        self.blobs = blobs
+        self.room = room
+        self.place = 0  # where the next blob starts
 
     def read(self, kind: Any, tree: Any) -> Any:
         origin, arguments = get_origin(kind) or kind, get_args(kind)
@@ -103,22 +110,33 @@ class _Reader:
         return _scalar(kind, tree)
 
     def _blob(self, tree: Any) -> memoryview:
-        start, end = tree
-        if not 0 <= start <= end <= len(self.blobs):
+        """Blobs follow one another, so that a few bytes cannot be unpacked many times over."""
+        start, end = self.read(tuple[int, int], tree)
+        if not self.place == start <= end <= len(self.blobs):
             raise ValueError
+        self.place = end
         return self.blobs[start:end]
 
     def _array(self, dtype: str, shape: Any, mask: Any, values: Any) -> NDArray[Any]:
-        dtype, shape = _DTYPES[_DTYPES.index(dtype)], self.read(tuple[int, ...], shape[:4])
-        self.room -= math.prod(shape) * np.dtype(dtype).itemsize
+        """Nothing is allocated before the message is known to hold a bit or a value for each place."""
+        if dtype not in _DTYPES or len(shape) > _MOST_AXES:
+            raise ValueError
+        shape = self.read(tuple[int, ...], shape)
+        size = math.prod(shape)
+        self.room -= size * np.dtype(dtype).itemsize
         if self.room < 0 or min(shape, default=0) < 0:
             raise ValueError
-        flat, given = np.zeros(math.prod(shape), dtype), np.frombuffer(self._blob(values), dtype)
-        bits = np.unpackbits(np.frombuffer(self._blob(mask), np.uint8)[: flat.size // 8 + 1])[: flat.size]
-        places = flat[bits.view(np.bool_)].size if len(bits) else flat.size
-        if places != len(given):
+        bits = np.frombuffer(self._blob(mask), np.uint8)
+        given = np.frombuffer(self._blob(values), dtype)
+        if not len(bits):
+            return given.reshape(shape).copy()
+        if len(bits) != math.ceil(size / 8):
             raise ValueError
-        flat[bits.view(np.bool_) if len(bits) else slice(None)] = given
+        is_given = np.unpackbits(bits, count=size).view(np.bool_)
+        if np.count_nonzero(is_given) != len(given):
+            raise ValueError
+        flat = np.zeros(size, dtype)
+        flat[is_given] = given
         return flat.reshape(shape)
 
 

@@ -164,7 +164,7 @@ def test_packets_that_form_no_flow_are_counted_by_reason(read):
     assert tally.skipped == {
         "neither IP nor ARP": 1,
         "with short or malformed headers": 1,
-        "of an unsupported link type": 1,
+        "of the unsupported link type 127, Wi-Fi with radiotap (capture Ethernet or IP)": 1,
     }
 
 

@@ -40,7 +40,8 @@ def test_a_followed_log_is_read_across_rename_and_truncation(followed, zeek_log)
     append(path, row(2)[9:] + b"unfinished")
     path.rename(path.with_suffix(".1"))
     append(path, header + row(3))
-    assert [next(chunks)["ts"].item() for _ in range(2)] == [2, 3]
+    times = next(chunks)["ts"].to_list()
+    assert (times if len(times) == 2 else [*times, next(chunks)["ts"].item()]) == [2, 3]
     path.write_bytes(header + row(4) + row(5))
     assert next(chunks)["ts", "ctx_orig_flows"].rows() == [(4, 4), (5, 5)]
     path.write_bytes(header)
@@ -77,7 +78,7 @@ def test_an_idle_flow_on_a_live_pipe_ends_with_no_further_packet(pcap):
 
 def test_listening_without_a_capture_program_is_refused(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(FedsentryError, match="needs tcpdump or dumpcap"), listen("absent0"):
+    with pytest.raises(FedsentryError, match="needs tcpdump or dumpcap"), listen("absent0", Tally()):
         pass
 
 
@@ -116,11 +117,11 @@ os.environ["PATH"] = sys.argv[1]
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 signal.alarm(15)
 try:
-    with listen("absent0"):
+    with listen("absent0", Tally()):
         pass
 except FedsentryError as error:
     print(error)
-with listen("ward") as stream:
+with listen("ward", Tally()) as stream:
     print("listening", flush=True)
     for flows in read_flows(stream, name="ward", active_timeout=0.2, tally=Tally(), strict=False):
         if found := flows.filter(proto="udp")["id.orig_h", "id.resp_p", "orig_bytes"].rows():

@@ -1,5 +1,9 @@
+import ipaddress
+
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fedsentry.errors import FedsentryError
 from fedsentry.flows import read_rules
@@ -57,6 +61,16 @@ def test_the_first_matching_rule_wins_and_the_default_takes_the_rest(rules):
         (RULE + "port = 70000", "Give a port"),
         (RULE + "start = 2024-05-01T12:00:00", "with its zone"),
         (RULE + "start = 2\nend = 1", "start is not before end"),
+        (RULE + "start = nan", "Give a time"),
+        (RULE + "end = 1700000000000", "seconds since 1970"),
+        (RULE + "port = [80, [81]]", "Give a port"),
+        ("default = 3", "Give a label"),
+        ("rule = [1]", "not a list of tables"),
+        pytest.param("default = " + "[" * 5_000 + "]" * 5_000, "nested too deeply", id="deep"),
+        pytest.param("default = " + "{a.a.a = " * 20 + "1" + "}" * 20, "nested too deeply", id="deep tables"),
+        pytest.param("a" + ".a" * 400_000 + " = 1", "nested too deeply", id="long key"),
+        pytest.param("default = 0x" + "f" * 9_000, "over 64 bits", id="long number"),
+        pytest.param("#" * (2**20 + 1), "over 1 MiB", id="huge"),
         (RULE + "source_mac = '02:00:00:00:00:01'", "need orig_l2_addr"),
     ],
 )
@@ -98,3 +112,19 @@ def test_a_rule_that_matches_no_flow_or_is_shadowed_is_named(rules):
     assert "matches no flow" in typo
     assert "'x' in rule 3 of" in shadowed
     assert "earlier rules take all its flows" in shadowed
+
+
+@given(st.lists(st.tuples(st.integers(0, 15), st.integers(0, 3)), min_size=1, max_size=4))
+def test_a_list_matches_what_any_of_its_values_does(rules, ranges):
+    hosts = [*(f"0.0.0.{n}" for n in range(24)), "::1", "unknown", None]
+    flows = pl.DataFrame({"id.orig_h": hosts, "id.orig_p": [*range(len(hosts) - 1), None]})
+    networks = [f"0.0.0.{start}/{32 - size}" for start, size in ranges]
+    inside = {str(host) for network in networks for host in ipaddress.ip_network(network, strict=False)}
+    assert rules(f"{RULE}source = {networks}").label(flows).is_not_null().to_list() == [
+        host in inside for host in hosts
+    ]
+    ports = {port for start, size in ranges for port in range(start, start + size + 1)}
+    labels = rules(f"{RULE}source_port = {[f'{start}-{start + size}' for start, size in ranges]}").label(
+        flows
+    )
+    assert labels.is_not_null().to_list() == [port in ports for port in flows["id.orig_p"]]

@@ -9,7 +9,7 @@ from fedsentry.errors import FedsentryError
 from fedsentry.flows.blocks import Blocks
 from fedsentry.flows.clock import SECOND
 from fedsentry.flows.containers import Container, DamagedCaptureError
-from fedsentry.flows.packets import decode
+from fedsentry.flows.packets import Decoder
 from fedsentry.flows.records import concat, size
 from fedsentry.flows.table import FlowTable
 
@@ -21,13 +21,14 @@ _TICK_SECONDS = 0.25
 
 def read(source: Blocks, active_timeout: float) -> Iterator[pl.DataFrame]:
     container, table, tally = Container(), FlowTable(active_timeout, source.tally), source.tally
+    decoder = Decoder(tally.skipped)
     damaged = live = False
     while not damaged and (block := source.read()):
         parts = []
         try:
             for frames in container.feed(block):
                 tally.packets += len(frames.start)
-                parts.append(decode(frames, tally.skipped))
+                parts.append(decoder.decode(frames))
         except DamagedCaptureError as error:
             if source.strict:
                 raise FedsentryError(

@@ -6,7 +6,7 @@ import polars as pl
 from fedsentry.flows.clock import SECOND, Ints
 from fedsentry.flows.protocols import ARP, TCP, UDP
 from fedsentry.flows.records import Mask, Records, concat, run_starts, size, take
-from fedsentry.flows.states import ACK, ALL_SEEN, FIN, RESP_SHIFT, RST, SYN, sides, signs
+from fedsentry.flows.states import ACK, FIN, NO_EVENT, RST, SYN, events, states_after
 
 BRIEF = 5 * SECOND
 """How long an unanswered TCP attempt, a closed TCP connection and an ARP exchange are kept."""
@@ -17,10 +17,15 @@ OTHER_IDLE = 60 * SECOND
 _SERVICE_PORTS = (1883, 8883, 2575, 3389, 5683, 5684, 8000, 8080, 8443, 2761, 2762, 11112)
 _INHERITED = ("connection", "born", "born_time", "orig_is_lower")
 
-# These hold whichever side is in the low half of `seen`.
-_ATTEMPT = np.array([sorted(sides(seen)) == [0, SYN] for seen in ALL_SEEN])
-_CLOSED = np.array([bool((one | other) & RST or one & other & FIN) for one, other in map(sides, ALL_SEEN)])
-_CLOSING = np.array([bool((one | other) & (RST | FIN)) for one, other in map(sides, ALL_SEEN)])
+# What a side has sent is four bits, its signs: FIN, SYN, RST, and this for any packet but a bare SYN.
+_MORE = 8
+# A connection's `signs` hold the lower endpoint's in their low half, and the other's above.
+_UPPER_SHIFT = 4
+_SIDES = [divmod(signs, 1 << _UPPER_SHIFT) for signs in range(1 << 2 * _UPPER_SHIFT)]
+_ONE_WAY = np.array([0 in sides for sides in _SIDES], np.int64)
+_ATTEMPT = np.array([sorted(sides) == [0, SYN] for sides in _SIDES])
+_CLOSED = np.array([bool((one | other) & RST or one & other & FIN) for one, other in _SIDES])
+_CLOSING = np.array([bool((one | other) & (RST | FIN)) for one, other in _SIDES])
 
 
 class Connections:
@@ -34,7 +39,8 @@ class Connections:
 
         `connection`, `born` and `born_time` are the number, clock and time of the connection's first packet.
         `from_orig` is the packet's direction, and `gap` the time since the packet before it (-1 if none).
-        `seen` and `expires` are the connection's signs and the clock at which it ends, as of that packet.
+        As of that packet, `state` is the connection's state, `one_way` whether only one side has sent, and
+        `expires` the clock at which it ends. `continues` marks TCP that goes on from the packet before.
         """
         remembered = size(self._latest)
         rows = concat([self._latest, _as_first_packets(packets)])
@@ -47,13 +53,17 @@ class Connections:
         rows |= {name: rows[name][first] for name in _INHERITED}
         rows["signs"] = _running_union(rows["signs"], first)
         rows["expires"] = _expiry(rows)
+        from_orig = rows["from_lower"] == rows["orig_is_lower"]
+        is_new = order >= remembered
+        sent = events(from_orig, rows["flags"] * (rows["proto"] == TCP), rows["payload"] > 0)
+        rows["state"] = states_after(np.where(is_new, sent, NO_EVENT), starts, rows["state"][starts])
         self._latest = take(rows, np.roll(new_endpoints, -1))
 
         rows["gap"] = np.where(starts, -1, np.diff(rows["time"], prepend=0).clip(0, TCP_IDLE))
-        rows["from_orig"] = (rows["from_lower"] == rows["orig_is_lower"]).astype(np.int64)
-        high, low = np.divmod(rows["signs"], 1 << RESP_SHIFT)
-        rows["seen"] = np.where(rows["orig_is_lower"], rows["signs"], low << RESP_SHIFT | high)
-        return take(rows, order >= remembered) if remembered else rows
+        rows["from_orig"] = from_orig.astype(np.int64)
+        rows["one_way"] = _ONE_WAY[rows["signs"]]
+        rows["continues"] = (~starts & _continues(rows)).astype(np.int64)
+        return take(rows, is_new) if remembered else rows
 
     def expire(self, now: int) -> None:
         if self._latest:
@@ -80,6 +90,7 @@ def _as_first_packets(packets: Records) -> Records:
     flags = np.where(arp, 0, packets["flags"])
     to_client = _is_service(packets["src_port"]) & ~_is_service(packets["dst_port"])
     is_answer = np.where(flags & SYN, flags & ACK > 0, ((proto == TCP) | (proto == UDP)) & to_client)
+    signs = flags & (FIN | SYN | RST) | np.where(flags & (FIN | SYN | RST | ACK) == SYN, 0, _MORE)
     return packets | {
         "from_lower": from_lower.astype(np.int64),
         "orig_is_lower": (from_lower != is_answer).astype(np.int64),
@@ -87,8 +98,18 @@ def _as_first_packets(packets: Records) -> Records:
         "born": packets["clock"],
         "born_time": packets["time"],
         "expires": packets["clock"],
-        "signs": signs(flags) << np.where(from_lower, 0, RESP_SHIFT),
+        "signs": signs << np.where(from_lower, 0, _UPPER_SHIFT),
+        "state": np.zeros_like(proto),
     }
+
+
+def _continues(rows: Records) -> Mask:
+    """Mark the ACKs that start where the row before ended. Scans and floods have none."""
+    used = np.roll(rows["payload"] + (rows["flags"] & SYN > 0), 1)
+    advance = np.diff(rows["sequence"], prepend=0) & 0xFFFF_FFFF
+    acknowledges = (rows["proto"] == TCP) & (rows["flags"] & (SYN | RST | ACK) == ACK)
+    continues: Mask = acknowledges & (used > 0) & (advance == used)
+    return continues
 
 
 def _is_service(port: Ints) -> Mask:

@@ -28,7 +28,7 @@ class Context:
 
     def _add(self, flows: pl.DataFrame) -> pl.DataFrame:
         # Flows are written when they end, so their end is the nearest thing to the present.
-        ends = (flows["ts"] + flows["duration"]).clip(0, LATEST_SECOND).to_numpy()
+        ends = (flows["ts"] + flows["duration"].fill_null(0)).clip(0, LATEST_SECOND).to_numpy()
         clock = pl.Series(
             "clock", self._clock.advance((ends * 1e6).round().astype(np.int64) * (SECOND // 10**6))
         )

@@ -11,9 +11,10 @@ import polars as pl
 from fedsentry.flows import protocols
 from fedsentry.flows.addresses import unpack
 from fedsentry.flows.clock import SECOND, Ints
-from fedsentry.flows.packets import NO_MAC
+from fedsentry.flows.links import NO_MAC
 from fedsentry.flows.protocols import ARP, TCP
 from fedsentry.flows.records import Records, run_starts
+from fedsentry.flows.sides import ONE_WAY
 from fedsentry.flows.states import ACK, FIN, PSH, RST, SYN, URG, conn_state
 
 _FLAGS = {
@@ -39,7 +40,9 @@ def count(packets: Records) -> Records:
     length, payload, gap = packets["length"], packets["payload"], packets["gap"]
     tcp, arp, flags = packets["proto"] == TCP, packets["proto"] == ARP, packets["flags"]
     gap_squared = (np.maximum(gap, 0) // _MICROSECOND) ** 2
-    each = {name: packets[name] for name in (*_FROM_FIRST_PACKET, "seen", "deadline")}
+    each = {
+        name: packets[name] for name in (*_FROM_FIRST_PACKET, "state", "one_way", "deadline", "continues")
+    }
     each |= {name: tcp & (flags & flag > 0) for name, flag in _FLAGS.items()}
     each |= {name: arp & (flags == operation) for name, operation in _ARP_OPERATIONS.items()}
     each |= {
@@ -95,7 +98,7 @@ def _last_known(column: Ints, heads: Ints) -> Ints:
 
 _MERGES: dict[str, Callable[[Ints, Ints], Ints]] = {
     **dict.fromkeys(_FROM_FIRST_PACKET, lambda column, heads: column[heads]),
-    **dict.fromkeys(("seen", "deadline"), lambda column, heads: column[_tails(column, heads)]),
+    **dict.fromkeys(("state", "one_way", "deadline"), lambda column, heads: column[_tails(column, heads)]),
     **dict.fromkeys(("earliest", "length_min", "gap_min"), np.minimum.reduceat),
     **dict.fromkeys(("latest", "length_max", "gap_max"), np.maximum.reduceat),
     **dict.fromkeys(("orig_start", "resp_start"), _first_known),
@@ -121,12 +124,13 @@ def as_flows(counters: Records, sliced: bool) -> pl.DataFrame:
             "proto": proto,
             "duration": duration,
             **{f"{side}_bytes": _payload_bytes(counters, side) for side in _SIDES},
-            "conn_state": conn_state(proto, counters["seen"]),
+            "conn_state": conn_state(proto, counters["state"]),
             **{name: counters[name] for side in _SIDES for name in (f"{side}_pkts", f"{side}_ip_bytes")},
             **{name: counters[name] for name in (*_FLAGS, "data_pkts", *_ARP_OPERATIONS)},
             **_statistics(counters),
             "orig_l2_addr": _mac_text(orig["mac"]),
             "resp_l2_addr": _mac_text(resp["mac"]),
+            ONE_WAY: _one_way(counters),
         }
     )
     if sliced:
@@ -134,6 +138,13 @@ def as_flows(counters: Records, sliced: bool) -> pl.DataFrame:
     # Zeek logs no payload for a connection without duration, and a shared column must not tell the source.
     payloads = pl.when(pl.col("duration") > 0).then(pl.col("orig_bytes", "resp_bytes"))
     return flows.with_columns(payloads, flow_kind=pl.lit("connection"))
+
+
+def _one_way(counters: Records) -> pl.Series:
+    one_way = counters["one_way"] == 1
+    has_data = (counters["proto"] == TCP) & (counters["data_pkts"] > 0)
+    is_conversation = (counters["continues"] > 0) | (has_data & ~one_way)
+    return pl.Series(one_way).set(pl.Series(~is_conversation), None)
 
 
 def _endpoint(counters: Records, if_from_orig: str, otherwise: str) -> Records:

@@ -11,9 +11,12 @@ from fedsentry.flows.blocks import Blocks
 
 LONGEST_LINE = 1 << 20
 DEEPEST_JSON = 32
+COMMENTS = "comment lines"
 LINE, TEXT = "#line", "#text"
 """Column names that no log uses."""
 
+# Each line becomes a row of many columns, however short it is.
+_MOST_LINES = 1 << 16
 _ALL_BUT_BRACKETS = r'(?:"(?:[^"\\]|\\.)*"?|[^\[\]{}"])+'
 _STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
@@ -32,7 +35,17 @@ def read_lines(source: Blocks) -> Iterator[pl.DataFrame]:
         count += len(texts)
         text = pl.col(TEXT).str.strip_chars_end("\r") if b"\r" in whole else pl.col(TEXT)
         text = pl.when(pl.col(TEXT).str.len_bytes() <= LONGEST_LINE).then(text)
-        yield lines.with_columns(text).filter(pl.col(TEXT).str.contains(r"^\s*$").ne_missing(True))
+        lines = lines.with_columns(text).filter(pl.col(TEXT).str.contains(r"^\s*$").ne_missing(True))
+        yield from lines.iter_slices(_MOST_LINES)
+
+
+def leave_out(source: Blocks, rows: pl.DataFrame, which: pl.Expr, cause: str) -> pl.DataFrame:
+    """Drop the rows for which `which` holds, and count them under `cause`."""
+    is_left_out = rows.select(which.fill_null(False)).to_series()
+    if not is_left_out.any():
+        return rows
+    source.tally.left_out[cause] += int(is_left_out.sum())
+    return rows.filter(~is_left_out)
 
 
 def nested_too_deeply(lines: pl.Series) -> pl.Series:
@@ -41,7 +54,7 @@ def nested_too_deeply(lines: pl.Series) -> pl.Series:
     No parser should see those: Polars takes gigabytes for a depth of some hundreds.
     """
     too_deep = np.zeros(len(lines), np.bool_)
-    openings = lines.str.count_matches("{", literal=True) + lines.str.count_matches("[", literal=True)
+    openings = lines.str.count_matches(r"[\[{]")
     suspects = (openings > DEEPEST_JSON).arg_true().to_numpy()
     if len(suspects):
         brackets = lines.gather(suspects).str.replace_all(_ALL_BUT_BRACKETS, "")
@@ -56,29 +69,39 @@ def nested_too_deeply(lines: pl.Series) -> pl.Series:
 def parse_json(lines: pl.DataFrame, *schemas: Mapping[str, pl.DataType]) -> pl.DataFrame:
     """Return the line numbers and a schema's fields, all null for a line that is not a JSON object.
 
-    Any schema before the last is a short cut, which is taken if every line fits it.
+    Each line is null or starts with a brace. Any schema before the last is a short cut, which is taken if
+    every line fits it. A value that does not fit the last is null.
     """
-    text = pl.col(TEXT)
-    braced = (
-        pl.when(text.str.contains(r"^\s*\{") & text.str.contains(r"\}\s*$"))
-        .then(text)
-        .otherwise(pl.lit("{}"))
-    )
-    return _decode(lines.select(braced).to_series(), *schemas).with_columns(lines[LINE])
+    texts = lines[TEXT].fill_null("{}")
+    rows = None
+    for fields in schemas:
+        if rows is None:
+            rows = _decode(texts, fields, lenient=fields is schemas[-1])
+    if rows is None:
+        # One bad line fails the whole call. This parser is slower, but takes each line alone.
+        is_bad = texts.str.json_path_match("$").is_null()
+        rows = _decode_in_halves(texts.set(is_bad, "{}"), schemas[-1])
+    return rows.with_columns(lines[LINE])
 
 
-def _decode(texts: pl.Series, *schemas: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    for fields in schemas if len(texts) else ():
-        with suppress(pl.exceptions.PolarsError):
-            rows = pl.read_ndjson(texts.str.join("\n").cast(pl.Binary).item(), schema=fields)
-            if rows.height == len(texts):
-                return rows
-    fields = schemas[-1]
+def _decode(texts: pl.Series, fields: Mapping[str, pl.DataType], lenient: bool) -> pl.DataFrame | None:
+    with suppress(pl.exceptions.PolarsError):
+        data = texts.str.join("\n").cast(pl.Binary).item()
+        rows = pl.read_ndjson(data, schema=fields, ignore_errors=lenient)
+        if rows.height == len(texts):
+            return rows
+    return None
+
+
+def _decode_in_halves(texts: pl.Series, fields: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    """Should the two parsers disagree on a line, halve the lines until it stands alone."""
+    rows = _decode(texts, fields, lenient=True)
+    if rows is not None:
+        return rows
     if len(texts) <= 1:
         return pl.DataFrame(schema=fields).clear(len(texts))
-    # One bad line fails the whole call, so halve the lines until it stands alone.
     half = len(texts) // 2
-    return pl.concat([_decode(texts[:half], fields), _decode(texts[half:], fields)])
+    return pl.concat([_decode_in_halves(texts[:half], fields), _decode_in_halves(texts[half:], fields)])
 
 
 def keep_good(source: Blocks, rows: pl.DataFrame, good: pl.Expr, what: str) -> pl.DataFrame:

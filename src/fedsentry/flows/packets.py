@@ -4,92 +4,113 @@ from collections import Counter
 
 import numpy as np
 
-from fedsentry.flows import protocols
+from fedsentry.flows import links, protocols
 from fedsentry.flows.clock import Ints
 from fedsentry.flows.containers import Frames, integers
-from fedsentry.flows.protocols import ARP, ICMP, ICMP6, TCP, UDP
-from fedsentry.flows.records import Mask, Records, concat, take
+from fedsentry.flows.links import NO_MAC, mac
+from fedsentry.flows.protocols import ARP, FRAGMENT, ICMP, ICMP6, TCP, UDP
+from fedsentry.flows.records import Mask, Records, concat, size, take
+from fedsentry.flows.tunnels import Paths, open_tunnels
 
-NO_MAC = -1
+MOST_TUNNELS = 4
+"""Mirror and tunnel headers inside one another."""
 
-_IPV4, _IPV6, _ARP = 0x0800, 0x86DD, 0x0806
-_VLAN, _MPLS, _PPPOE = (0x8100, 0x88A8, 0x9100), (0x8847, 0x8848), 0x8864
-_BY_VERSION = -1
-"""In place of an EtherType: the IP header's first four bits tell."""
-_ETHERNET = 1
-# The length of each link type's header, and the offset of its EtherType if it has one.
-_LINKS: dict[int, tuple[int, int | None]] = {
-    _ETHERNET: (14, 12),
-    113: (16, 14),  # Linux SLL
-    276: (20, 0),  # Linux SLL2
-    **dict.fromkeys((0, 108), (4, None)),  # BSD loopback
-    **dict.fromkeys((12, 14, 101, 228, 229), (0, None)),  # raw IP
+_HOP_BY_HOP, _ROUTING, _AUTHENTICATION, _OPTIONS = 0, 43, 51, 60
+_MOST_EXTENSIONS = 8
+# Where a packet lies, and what a later fragment is part of. Only tunnels need these.
+_FOR_TUNNELS = ("body", "end", "ip_end", "carried")
+
+_OTHER = "neither IP nor ARP"
+_SHORT = "with short or malformed headers"
+_SHORT_INSIDE = "cut short or malformed inside a mirror or tunnel header (keep 512 bytes of each packet)"
+_UNKNOWN_INSIDE = "with an unknown payload in a mirror or tunnel header (mirror Ethernet or IP)"
+_TOO_DEEP = f"inside more than {MOST_TUNNELS} mirror or tunnel headers"
+_LATER_FRAGMENTS = "later fragments of mirrored or tunnelled packets (the first fragment stands for each)"
+_LINK_NAMES = {
+    9: "PPP",
+    **dict.fromkeys((105, 119, 163), "Wi-Fi"),
+    127: "Wi-Fi with radiotap",
+    **dict.fromkeys((187, 201, 251, 254, 256), "Bluetooth"),
+    **dict.fromkeys((189, 220, 249), "USB"),
+    192: "PPI",
+    **dict.fromkeys((195, 215, 230), "IEEE 802.15.4"),
+    239: "NFLOG",
 }
-_HOP_BY_HOP, _ROUTING, _FRAGMENT, _AUTHENTICATION, _OPTIONS = 0, 43, 44, 51, 60
-_MOST_LAYERS = 8
 
 
-def decode(frames: Frames, skipped: Counter[str]) -> Records:
-    """Return the IP and ARP packets among `frames`, in order, and count the others in `skipped`.
+class Decoder:
+    """Turns the frames of one capture into packets, and counts in `skipped` those that give none."""
 
-    An address is two integers, `_high` and `_low`. An ARP packet's `flags` is its operation.
-    """
-    data = frames.data
-    at, ether_type = _network_start(frames)
-    known_link = np.isin(frames.link_type, list(_LINKS))
-    has_body = known_link & (at < frames.end)
-    ethernet = frames.link_type == _ETHERNET
-    found = {
-        "frame": np.arange(len(at)),
-        "time": frames.time,
-        "at": at,
-        "end": frames.end,
-        "wire_end": frames.start + frames.wire_length,
-        "src_mac": np.where(ethernet, _mac(data, frames.start + 6), NO_MAC),
-        "dst_mac": np.where(ethernet, _mac(data, frames.start), NO_MAC),
-    }
-    parts, tried = [], 0
-    for kind, decoder in ((_IPV4, _ipv4), (_IPV6, _ipv6), (_ARP, _arp)):
-        if count := int((chosen := has_body & (ether_type == kind)).sum()):
-            parts.append(decoder(data, take(found, chosen)))
-            tried += count
+    def __init__(self, skipped: Counter[str]) -> None:
+        self._skipped = skipped
+        self._paths = [Paths() for _ in range(MOST_TUNNELS + 1)]
+
+    def decode(self, frames: Frames) -> Records:
+        """Return the IP and ARP packets among `frames`, in order. Of a tunnel, that is the innermost packet.
+
+        An address is two integers, `_high` and `_low`. An ARP packet's `flags` is its operation.
+        """
+        found = self._of_known_links(frames)
+        parts = []
+        for depth, paths in enumerate(self._paths):
+            packets = self._network(frames.data, found, _SHORT_INSIDE if depth else _SHORT)
+            found = {}
+            if not packets:
+                break
+            tunnels, found = open_tunnels(frames.data, packets)
+            is_wrapping = paths.later_fragments(packets, tunnels)
+            self._skip(_LATER_FRAGMENTS, int(is_wrapping.sum()))
+            is_wrapping[tunnels] = True
+            packets = {name: column for name, column in packets.items() if name not in _FOR_TUNNELS}
+            parts.append(take(packets, ~is_wrapping) if is_wrapping.any() else packets)
+            if not len(tunnels):
+                break
+            is_unknown = (found["type"] == links.UNKNOWN) & (found["at"] < found["end"])
+            self._skip(_UNKNOWN_INSIDE, int(is_unknown.sum()))
+            found = take(found, ~is_unknown)
+        self._skip(_TOO_DEEP, size(found))
+        packets = _in_order(parts)
+        packets.pop("frame", None)
+        return packets
+
+    def _of_known_links(self, frames: Frames) -> Records:
+        found = links.first_headers(frames)
+        is_known = np.isin(frames.link_type, links.LINK_TYPES, kind="table")
+        for link_type, count in Counter(frames.link_type[~is_known].tolist()).items():
+            self._skip(_unsupported(link_type), count)
+        return found if is_known.all() else take(found, is_known)
+
+    def _network(self, data: bytes, found: Records, if_short: str) -> Records:
+        links.pass_links(data, found)
+        has_body = found["at"] < found["end"]
+        is_other = has_body.copy()
+        parts = []
+        for kind, decoder in ((links.IPV4, _ipv4), (links.IPV6, _ipv6), (links.ARP_TYPE, _arp)):
+            chosen = has_body & (found["type"] == kind)
+            if chosen.any():
+                parts.append(decoder(data, take(found, chosen)))
+                is_other &= ~chosen
+        packets = _in_order(parts)
+        others = int(is_other.sum())
+        self._skip(_OTHER, others)
+        self._skip(if_short, size(found) - others - size(packets))
+        return packets
+
+    def _skip(self, cause: str, count: int) -> None:
+        if count:
+            self._skipped[cause] += count
+
+
+def _unsupported(link_type: int) -> str:
+    if link_type < 0:
+        return "from an interface that the capture does not declare"
+    name = f"{link_type}, {_LINK_NAMES[link_type]}" if link_type in _LINK_NAMES else link_type
+    return f"of the unsupported link type {name} (capture Ethernet or IP)"
+
+
+def _in_order(parts: list[Records]) -> Records:
     packets = concat(parts)
-    if len(parts) > 1:
-        packets = take(packets, np.argsort(packets["frame"], kind="stable"))
-    packets.pop("frame", None)
-    reasons = {
-        "of an unsupported link type": int((~known_link).sum()),
-        "neither IP nor ARP": int(has_body.sum()) - tried,
-        "with short or malformed headers": int((known_link & ~has_body).sum())
-        + tried
-        - len(packets.get("time", ())),
-    }
-    skipped.update({reason: count for reason, count in reasons.items() if count})
-    return packets
-
-
-def _network_start(frames: Frames) -> tuple[Ints, Ints]:
-    data, at = frames.data, frames.start.copy()
-    ether_type = np.zeros_like(at)
-    for link_type, (length, type_at) in _LINKS.items():
-        rows = np.flatnonzero(frames.link_type == link_type)
-        ether_type[rows] = _BY_VERSION if type_at is None else integers(data, at[rows] + type_at, ">u2")
-        at[rows] += length
-    for _ in range(_MOST_LAYERS):
-        vlan, mpls = (np.flatnonzero(np.isin(ether_type, kinds)) for kinds in (_VLAN, _MPLS))
-        if not len(vlan) + len(mpls):
-            break
-        ether_type[vlan] = integers(data, at[vlan] + 2, ">u2")
-        ether_type[mpls[integers(data, at[mpls] + 2, "u1") & 1 == 1]] = _BY_VERSION
-        at[vlan] += 4
-        at[mpls] += 4
-    rows = np.flatnonzero(ether_type == _PPPOE)
-    ether_type[rows] = np.where(np.isin(integers(data, at[rows] + 6, ">u2"), (0x21, 0x57)), _BY_VERSION, 0)
-    at[rows] += 8
-    rows = np.flatnonzero(ether_type == _BY_VERSION)
-    version = integers(data, at[rows], "u1") >> 4
-    ether_type[rows] = np.select([version == 4, version == 6], [_IPV4, _IPV6])
-    return at, ether_type
+    return take(packets, np.argsort(packets["frame"], kind="stable")) if len(parts) > 1 else packets
 
 
 def _ipv4(data: bytes, found: Records) -> Records:
@@ -99,6 +120,7 @@ def _ipv4(data: bytes, found: Records) -> Records:
     # A sender that leaves segmentation to its network card may leave the length to it too.
     length = np.where(length == 0, found["wire_end"] - at, length)
     zeros = np.zeros_like(at)
+    carried = integers(data, at + 9, "u1")
     network = {
         "version": zeros + 4,
         "src_high": zeros,
@@ -106,7 +128,8 @@ def _ipv4(data: bytes, found: Records) -> Records:
         "dst_high": zeros,
         "dst_low": integers(data, at + 16, ">u4"),
         "length": length,
-        "proto": np.where(integers(data, at + 6, ">u2") & 0x1FFF, _FRAGMENT, integers(data, at + 9, "u1")),
+        "proto": np.where(integers(data, at + 6, ">u2") & 0x1FFF, FRAGMENT, carried),
+        "carried": carried,
     }
     return _transport(data, found, network, at + header, (first >> 4 == 4) & (header >= 20))
 
@@ -116,19 +139,21 @@ def _ipv6(data: bytes, found: Records) -> Records:
     length = integers(data, at + 4, ">u2") + 40
     proto, body = integers(data, at + 6, "u1"), at + 40
     length = np.where((length == 40) & (proto == TCP), found["wire_end"] - at, length)
+    carried = proto.copy()
     rows = np.arange(len(at))
-    for _ in range(_MOST_LAYERS):
-        rows = rows[np.isin(proto[rows], (_HOP_BY_HOP, _ROUTING, _FRAGMENT, _AUTHENTICATION, _OPTIONS))]
+    for _ in range(_MOST_EXTENSIONS):
+        rows = rows[np.isin(proto[rows], (_HOP_BY_HOP, _ROUTING, FRAGMENT, _AUTHENTICATION, _OPTIONS))]
         if not len(rows):
             break
         kind, start = proto[rows], body[rows]
         words = integers(data, start + 1, "u1")
         body[rows] += np.select(
-            [kind == _FRAGMENT, kind == _AUTHENTICATION], [8, words * 4 + 8], words * 8 + 8
+            [kind == FRAGMENT, kind == _AUTHENTICATION], [8, words * 4 + 8], words * 8 + 8
         )
-        goes_on = (kind != _FRAGMENT) | (integers(data, start + 2, ">u2") >> 3 == 0)
+        goes_on = (kind != FRAGMENT) | (integers(data, start + 2, ">u2") >> 3 == 0)
+        carried[rows] = integers(data, start, "u1")
         rows = rows[goes_on]
-        proto[rows] = integers(data, start[goes_on], "u1")
+        proto[rows] = carried[rows]
     network = {
         "version": np.full_like(at, 6),
         "src_high": integers(data, at + 8, ">i8"),
@@ -137,6 +162,7 @@ def _ipv6(data: bytes, found: Records) -> Records:
         "dst_low": integers(data, at + 32, ">i8"),
         "length": length,
         "proto": proto,
+        "carried": carried,
     }
     return _transport(data, found, network, body, integers(data, at, "u1") >> 4 == 6)
 
@@ -157,8 +183,10 @@ def _transport(data: bytes, found: Records, network: Records, at: Ints, sound: M
     # Only as much of the transport header as is used here need have been captured.
     needed = np.select([tcp, udp | icmp], [14, 4])
     ip_end = found["at"] + network["length"]
-    packets = {name: found[name] for name in ("frame", "time", "src_mac", "dst_mac")} | network
+    packets = {name: found[name] for name in ("frame", "time", "end", "src_mac", "dst_mac")} | network
     packets |= {
+        "body": at,
+        "ip_end": ip_end,
         "src_port": src_port,
         "dst_port": dst_port,
         "flags": control & 0xFF,
@@ -174,20 +202,17 @@ def _arp(data: bytes, found: Records) -> Records:
     packets = dict.fromkeys(
         ("src_high", "dst_high", "src_port", "dst_port", "length", "payload", "sequence"), np.zeros_like(at)
     )
+    packets |= dict.fromkeys(_FOR_TUNNELS, np.zeros_like(at))
     packets |= {
         "frame": found["frame"],
         "time": found["time"],
         "version": np.full_like(at, 4),
         "proto": np.full_like(at, ARP),
         "flags": integers(data, at + 6, ">u2"),
-        "src_mac": _mac(data, at + 8),
+        "src_mac": mac(data, at + 8),
         "src_low": integers(data, at + 14, ">u4"),
         "dst_mac": np.full_like(at, NO_MAC),
         "dst_low": integers(data, at + 24, ">u4"),
     }
-    maps_ipv4_to_mac = integers(data, at + 2, ">u4") == _IPV4 << 16 | 0x0604
+    maps_ipv4_to_mac = integers(data, at + 2, ">u4") == links.IPV4 << 16 | 0x0604
     return take(packets, maps_ipv4_to_mac & (at + 28 <= found["end"]))
-
-
-def _mac(data: bytes, at: Ints) -> Ints:
-    return integers(data, at, ">u2") << 32 | integers(data, at + 2, ">u4")

@@ -1,6 +1,8 @@
 """IP protocol numbers, and the ports that Zeek gives to ICMP."""
 
 ICMP, TCP, UDP, ICMP6 = 1, 6, 17, 58
+FRAGMENT = 44
+"""IPv6's fragment header. It stands for every fragment but the first, which alone has ports."""
 ARP = 256
 """Beyond every IP protocol number."""
 

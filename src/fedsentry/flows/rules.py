@@ -2,9 +2,11 @@
 
 import ipaddress
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from threading import Lock
 from typing import Any, NamedTuple
@@ -15,6 +17,7 @@ import polars as pl
 from fedsentry.errors import FedsentryError, listing, suggestion
 from fedsentry.flows import protocols
 from fedsentry.flows.addresses import pack
+from fedsentry.flows.clock import LATEST_SECOND
 from fedsentry.toml_file import read_toml
 
 _ORIG_H, _RESP_H, _MAC = "id.orig_h", "id.resp_h", "orig_l2_addr"
@@ -86,7 +89,7 @@ def read_rules(path: str | Path) -> Rules:
         raise FedsentryError(f'{path} labels nothing. Add a [[rule]], or default = "benign".')
     if default is not None and not _is_label(default):
         raise FedsentryError(
-            f'In {path}, the default is {default!r}. Give a label, as in default = "benign".'
+            f'In {path}, the default is {str(default)[:80]!r}. Give a label, as in default = "benign".'
         )
     return Rules([_rule(table, f"rule {n} of {path}") for n, table in enumerate(tables, 1)], default)
 
@@ -107,51 +110,77 @@ def _rule(table: dict[str, Any], where: str) -> Rule:
         raise FedsentryError(f'There is no label in {where}. Add one, as in label = "scan".')
     if not table:
         raise FedsentryError(f"There is no condition in {where}. Add one of: {listing(_CONDITIONS)}.")
-    conditions = []
-    for key, given in table.items():
-        build, expected = _CONDITIONS[key]
-        several = isinstance(given, list) and given and key not in ("start", "end")
-        try:
-            conditions.append(pl.any_horizontal([build(one) for one in (given if several else [given])]))
-        except ValueError as error:
-            raise FedsentryError(f"In {where}, {key} is {str(given)!r}. Give {expected}.") from error
+    conditions = [_condition(key, given, where) for key, given in table.items()]
     if "start" in table and "end" in table and _seconds(table["start"]) >= _seconds(table["end"]):
         raise FedsentryError(f"In {where}, start is not before end. Swap or mend them.")
     return Rule(label, pl.all_horizontal(conditions), where)
 
 
-def _address(columns: tuple[str, ...], given: object) -> pl.Expr:
-    network = ipaddress.ip_network(str(given), strict=False)
-    low, high = network.network_address.packed, network.broadcast_address.packed
+def _condition(key: str, given: object, where: str) -> pl.Expr:
+    parse, build, expected = _CONDITIONS[key]
+    values = []
+    for one in given if isinstance(given, list) and given and key not in ("start", "end") else [given]:
+        try:
+            values.append(parse(one))
+        except ValueError as error:
+            raise FedsentryError(f"In {where}, {key} is {str(one)[:80]!r}. Give {expected}.") from error
+    return build(values)
+
+
+def _network(given: object) -> tuple[bytes, bytes]:
+    network = ipaddress.ip_network(str(given).strip(), strict=False)
+    return _in_order(network.network_address.packed), _in_order(network.broadcast_address.packed)
+
+
+def _in_order(packed: bytes) -> bytes:
+    """Make all IPv4 addresses sort before those of IPv6."""
+    return bytes([len(packed)]) + packed
+
+
+def _in_networks(columns: tuple[str, ...], networks: list[tuple[bytes, bytes]]) -> pl.Expr:
+    # A rule may list thousands of addresses, so they are searched by halves.
+    lows, highs = zip(*sorted(networks), strict=True)
+    reach = [b"", *accumulate(highs, max)]
+
+    def is_inside(text: str | None) -> bool:
+        address = _in_order(pack(text))
+        return address <= reach[bisect_right(lows, address)]
 
     def within(addresses: pl.Series) -> pl.Series:
-        inside = [
-            text for text in addresses.unique() if len(ip := pack(text)) == len(low) and low <= ip <= high
-        ]
-        return addresses.is_in(inside)
+        return addresses.is_in([text for text in addresses.unique() if is_inside(text)])
 
     return pl.any_horizontal(pl.col(name).cast(pl.String).map_batches(within, pl.Boolean) for name in columns)
 
 
-def _port(columns: tuple[str, ...], given: object) -> pl.Expr:
+def _ports(given: object) -> tuple[int, int]:
     first, dash, last = str(given).partition("-")
-    low, high = int(first), int(last if dash else first)
+    low = int(first)
+    high = int(last) if dash else low
     if not 0 <= low <= high <= 65_535:
         raise ValueError(given)
-    return pl.any_horizontal(pl.col(columns).cast(pl.Int64, strict=False).is_between(low, high))
+    return low, high
 
 
-def _proto(given: object) -> pl.Expr:
+def _in_ranges(columns: tuple[str, ...], ranges: list[tuple[int, int]]) -> pl.Expr:
+    lows, highs = (pl.lit(pl.Series(sorted(ends))) for ends in zip(*ranges, strict=True))
+    ports = [pl.col(name).cast(pl.Int64, strict=False).fill_null(-1) for name in columns]
+    # A port is in a range if more ranges have begun than have ended.
+    return pl.any_horizontal(
+        lows.search_sorted(port, "right") > highs.search_sorted(port, "left") for port in ports
+    )
+
+
+def _proto(given: object) -> str:
     if str(given).lower() not in (*protocols.NAMES.values(), protocols.OTHER_NAME):
         raise ValueError(given)
-    return pl.col("proto") == str(given).lower()
+    return str(given).lower()
 
 
-def _mac(given: object) -> pl.Expr:
+def _mac(given: object) -> str:
     mac = str(given).lower().replace("-", ":")
     if not re.fullmatch(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}", mac):
         raise ValueError(given)
-    return pl.col(_MAC) == mac
+    return mac
 
 
 def _seconds(given: object) -> float:
@@ -159,7 +188,7 @@ def _seconds(given: object) -> float:
         given = datetime.fromisoformat(given)
     if isinstance(given, datetime) and given.tzinfo is not None:
         return given.timestamp()
-    if isinstance(given, int | float) and not isinstance(given, bool):
+    if isinstance(given, int | float) and not isinstance(given, bool) and abs(given) < LATEST_SECOND:
         return float(given)
     raise ValueError(given)
 
@@ -168,15 +197,16 @@ _ADDRESS = 'an IP address or a network, as in "10.0.0.0/24"'
 _PORT = 'a port from 0 to 65535 or a range, as in "1-1024"'
 _TIME = "a time with its zone, as in 2024-05-01T12:00:00Z, or seconds since 1970"
 _TS = pl.col("ts").cast(pl.Float64, strict=False)
-_CONDITIONS: dict[str, tuple[Callable[[object], pl.Expr], str]] = {
-    "address": (partial(_address, (_ORIG_H, _RESP_H)), _ADDRESS),
-    "source": (partial(_address, (_ORIG_H,)), _ADDRESS),
-    "target": (partial(_address, (_RESP_H,)), _ADDRESS),
-    "port": (partial(_port, ("id.orig_p", "id.resp_p")), _PORT),
-    "source_port": (partial(_port, ("id.orig_p",)), _PORT),
-    "target_port": (partial(_port, ("id.resp_p",)), _PORT),
-    "source_mac": (_mac, 'a MAC address, as in "02:00:00:00:00:01"'),
-    "proto": (_proto, "tcp, udp, icmp, arp or unknown_transport"),
-    "start": (lambda given: _TS.ge(_seconds(given)), _TIME),
-    "end": (lambda given: _TS.lt(_seconds(given)), _TIME),
+# For each key: how one value is read, how the values become a condition, and what a value should be.
+_CONDITIONS: dict[str, tuple[Callable[[object], Any], Callable[[list[Any]], pl.Expr], str]] = {
+    "address": (_network, partial(_in_networks, (_ORIG_H, _RESP_H)), _ADDRESS),
+    "source": (_network, partial(_in_networks, (_ORIG_H,)), _ADDRESS),
+    "target": (_network, partial(_in_networks, (_RESP_H,)), _ADDRESS),
+    "port": (_ports, partial(_in_ranges, ("id.orig_p", "id.resp_p")), _PORT),
+    "source_port": (_ports, partial(_in_ranges, ("id.orig_p",)), _PORT),
+    "target_port": (_ports, partial(_in_ranges, ("id.resp_p",)), _PORT),
+    "source_mac": (_mac, pl.col(_MAC).cast(pl.String).is_in, 'a MAC address, as in "02:00:00:00:00:01"'),
+    "proto": (_proto, pl.col("proto").cast(pl.String).is_in, "tcp, udp, icmp, arp or unknown_transport"),
+    "start": (_seconds, lambda times: _TS.ge(times[0]), _TIME),
+    "end": (_seconds, lambda times: _TS.lt(times[0]), _TIME),
 }

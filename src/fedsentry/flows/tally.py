@@ -37,7 +37,7 @@ class Tally:
         """Say, a sentence each, what the user should know."""
         notes = []
         if self.skipped:
-            reasons = ", ".join(f"{count:,} {reason}" for reason, count in sorted(self.skipped.items()))
+            reasons = "; ".join(f"{count:,} {reason}" for reason, count in sorted(self.skipped.items()))
             notes.append(f"Skipped {self.skipped.total():,} of {self.packets:,} packets: {reasons}.")
         notes += [f"{name} is cut off; its whole records were read." for name in self.cut_off]
         notes += [

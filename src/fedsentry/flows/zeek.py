@@ -1,21 +1,19 @@
-"""Zeek's conn.log, tab-separated or as JSON lines."""
+"""The fields of Zeek's conn.log, in either of its formats."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import pairwise
-from typing import Any
+from collections.abc import Collection, Sequence
 
 import polars as pl
 
-from fedsentry.errors import FedsentryError, listing
 from fedsentry.flows.blocks import Blocks
 from fedsentry.flows.clock import LATEST_SECOND
-from fedsentry.flows.lines import LINE, TEXT, epoch_seconds, keep_good, parse_json, read_lines
+from fedsentry.flows.lines import epoch_seconds, keep_good
+from fedsentry.flows.sides import ONE_WAY
 
-FIELDS_LINE = "#fields\t"
+OTHER_LOGS = "records of other Zeek logs than conn.log"
 
 _TEXT, _COUNT, _SECONDS = pl.String(), pl.Int64(), pl.Float64()
-_COLUMNS: dict[str, pl.DataType] = {
+COLUMNS: dict[str, pl.DataType] = {
     "ts": _SECONDS,
     "uid": _TEXT,
     "id.orig_h": _TEXT,
@@ -37,104 +35,102 @@ _COLUMNS: dict[str, pl.DataType] = {
 }
 _REQUIRED = ("ts", "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "proto", "conn_state")
 # These tell of the sensor's set-up, or repeat other fields.
-_NEVER_READ = ("local_orig", "local_resp", "tunnel_parents", "ip_proto", "community_id")
-_PASSED_THROUGH = re.compile(r"label|class|categor|attack|traffic|^(orig|resp)_l2_addr$", re.IGNORECASE)
+_NEVER_READ = {"local_orig", "local_resp", "tunnel_parents", "ip_proto", "community_id"}
+_NEVER_READ |= {"_path", "_write_ts", "_system_name", "_node"}
+_PASSED_THROUGH = re.compile(
+    r"^[\w .-]*(label|class|categor|attack|traffic)[\w .-]*\Z|^(orig|resp)_l2_addr\Z", re.IGNORECASE
+)
 # Zeek's packages add a few fields each. Many more make a table of someone's own features.
 _MOST_OTHER_FIELDS = 25
-# IoT-23 sets its label columns off with three spaces.
-_SPACES = "   "
-_SOUND = "#sound"
+_SCOPED = re.compile(r"^id[\W_]{0,2}((orig|resp)_[hp])\Z")
+# A side that went on after its SYN or SYN-ACK has been answered.
+_HANDSHAKE_AND_MORE = r"S.*[AD]|h.*[ad]"
 _WHAT = "a connection in Zeek's format"
 
 
-def is_header(line: str) -> bool:
-    return _is_log(_fields(line))
+def standard_name(field: str) -> str:
+    """Spell one of Zeek's own fields as it is by default, whatever the scope separator and letter case."""
+    name = _SCOPED.sub(r"id.\1", field.strip().lower())
+    return name if name in COLUMNS or name in _NEVER_READ else field
 
 
-def is_record(record: Mapping[str, Any]) -> bool:
-    return all(name in record for name in _REQUIRED) and _is_log(record)
+def missing(fields: Collection[str]) -> list[str]:
+    """The fields that a connection needs and `fields` lacks."""
+    return [name for name in _REQUIRED if name not in fields]
 
 
-def _is_log(fields: Iterable[str]) -> bool:
-    others = set(fields) - set(_COLUMNS)
-    return "flow_kind" not in others and len(others) <= _MOST_OTHER_FIELDS
+def is_log(fields: Collection[str]) -> bool:
+    """Whether these are the fields of a log, and not of a table that was made from one."""
+    others = [name for name in fields if name not in COLUMNS]
+    repeats = len(fields) - len(set(fields))
+    return "flow_kind" not in others and len(others) + repeats <= _MOST_OTHER_FIELDS
 
 
-def _fields(header: str) -> list[str]:
-    return header.rstrip().replace(_SPACES, "\t").split("\t")[1:]
+def kept(source: Blocks, fields: Sequence[str], names: list[str] | None = None) -> list[str]:
+    """Choose the columns for a log with `fields`, unless their `names` are settled. Note the other fields."""
+    if not names:
+        known = [name for name in COLUMNS if name in fields or name == "duration"]
+        names = [*known, *dict.fromkeys(filter(_PASSED_THROUGH.search, fields))]
+    source.tally.other_fields |= set(fields) - {*names, *_NEVER_READ}
+    return names
 
 
-def read_json(source: Blocks, first_fields: list[str]) -> Iterator[pl.DataFrame]:
-    # JSON leaves out what is unset, so the first record does not tell which of Zeek's fields are logged.
-    names = [*_COLUMNS, *filter(_PASSED_THROUGH.search, first_fields)]
-    source.tally.other_fields |= set(first_fields) - {*names, *_NEVER_READ}
-    for lines in read_lines(source):
-        cells = parse_json(lines, dict.fromkeys(names, _TEXT) | _COLUMNS, dict.fromkeys(names, _TEXT))
-        if cells["ts"].dtype == _TEXT and cells["ts"].str.contains("T", literal=True).any():
-            cells = cells.with_columns(pl.coalesce(epoch_seconds(pl.col("ts")).cast(_TEXT), "ts"))
-        yield _flows(source, cells.lazy().with_columns(pl.lit(True).alias(_SOUND)), names)
+def flows(
+    source: Blocks,
+    cells: pl.LazyFrame,
+    names: list[str],
+    is_instant: pl.Expr,
+    is_sound: pl.Expr | bool = True,
+) -> pl.DataFrame:
+    """Give each column its type, and drop the lines where that fails or that are not sound.
 
-
-def read_tsv(source: Blocks) -> Iterator[pl.DataFrame]:
-    header = ""
-    names: list[str] = []
-    for lines in read_lines(source):
-        # The header comes again after each rotation, and may have changed.
-        headers = lines[TEXT].str.starts_with(FIELDS_LINE).arg_true().to_list()
-        for start, end in pairwise(sorted({0, *headers, lines.height})):
-            if start in headers:
-                header = lines[TEXT][start]
-                _check(source, _fields(header))
-                names = names or _names(_fields(header))
-                source.tally.other_fields |= set(_fields(header)) - {*names, *_NEVER_READ}
-            rows = lines[start:end].filter(pl.col(TEXT).str.starts_with("#").ne_missing(True))
-            if header:
-                yield _flows(source, _split(rows, header, names), names)
-            else:
-                keep_good(source, rows, pl.col(LINE) < 0, "below a #fields line")
-
-
-def _names(fields: list[str]) -> list[str]:
-    known = [name for name in _COLUMNS if name in fields or name == "duration"]
-    return [*known, *dict.fromkeys(filter(_PASSED_THROUGH.search, fields))]
-
-
-def _check(source: Blocks, fields: list[str]) -> None:
-    if missing := [name for name in _REQUIRED if name not in fields]:
-        raise FedsentryError(f"{source.name} is a Zeek log without {listing(missing)}. Give Zeek's conn.log.")
-
-
-def _split(rows: pl.DataFrame, header: str, names: list[str]) -> pl.LazyFrame:
-    fields, text = _fields(header), pl.col(TEXT)
-    if _SPACES in header:
-        text = text.str.replace_all(_SPACES, "\t", literal=True)
-
-    def cell(index: int) -> pl.Expr:
-        return pl.col(TEXT).struct[index]
-
-    def value(name: str) -> pl.Expr:
-        if name not in fields:
-            return pl.lit(None, _TEXT)
-        return pl.when(cell(fields.index(name)) != "-").then(cell(fields.index(name)))
-
-    sound = cell(len(fields) - 1).is_not_null() & cell(len(fields)).is_null()
-    cells = rows.lazy().with_columns(text.str.split_exact("\t", len(fields)))
-    return cells.select(LINE, sound.alias(_SOUND), *(value(name).alias(name) for name in names))
-
-
-def _flows(source: Blocks, cells: pl.LazyFrame, names: list[str]) -> pl.DataFrame:
-    """Give each column of text its type, and drop the lines where that fails."""
-    numbers = [name for name in names if _COLUMNS.get(name, _TEXT) != _TEXT]
-    typed = cells.with_columns(
-        *(pl.col(name).cast(_COLUMNS[name], strict=False) for name in numbers),
-        pl.sum_horizontal(pl.col(numbers).is_null()).alias("#unset"),
-    )
+    An unset duration is 0 where `is_instant` holds.
+    """
+    written = cells.collect()
+    numbers = [_number(written[name]) for name in names if COLUMNS.get(name, _TEXT) != _TEXT]
+    typed = written.with_columns(number for number, _ in numbers)
+    typed = typed.with_columns(ts=_in_seconds(typed["ts"]))
     good = pl.all_horizontal(
-        _SOUND,
-        pl.sum_horizontal(pl.col(numbers).is_null()) == pl.col("#unset"),
+        is_sound,
+        *(~is_bad for _, is_bad in numbers if is_bad.any()),
         pl.col(_REQUIRED).is_not_null(),
         pl.col("id.orig_p", "id.resp_p").is_between(0, 65_535),
         pl.col("ts", "duration").fill_null(0).abs() < LATEST_SECOND,
     )
-    flows = keep_good(source, typed.collect(), good, _WHAT).select(names)
-    return flows.with_columns(pl.col("duration").fill_null(0), flow_kind=pl.lit("connection"))
+    rows = keep_good(source, typed, good, _WHAT)
+    rows = rows.with_columns(pl.col("duration").fill_null(pl.when(is_instant).then(0.0)))
+    return rows.select(*names, _one_way(names).alias(ONE_WAY), flow_kind=pl.lit("connection"))
+
+
+def _number(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Read a column of numbers, and mark the cells that are set and are none."""
+    numbers = cells.cast(COLUMNS[cells.name], strict=False)
+    if numbers.null_count() > cells.null_count():
+        # Programs that convert Zeek's logs keep its mark for unset, and write whole numbers as decimals.
+        cells = cells.set(cells.is_in(["-", ""]).fill_null(False), None)
+        numbers = cells.str.strip_chars().str.strip_suffix(".0").cast(numbers.dtype, strict=False)
+    if cells.name == "ts" and numbers.null_count() > cells.null_count():
+        numbers = numbers.fill_null(pl.select(epoch_seconds(pl.lit(cells))).to_series())
+    return numbers, numbers.is_null() & cells.is_not_null()
+
+
+def _in_seconds(times: pl.Series) -> pl.Series:
+    """A time that is centuries ahead counts milli-, micro- or nanoseconds."""
+    for _ in range(3):
+        is_ahead = (times >= LATEST_SECOND).fill_null(False)
+        if is_ahead.any():
+            times = (times / 1_000).zip_with(is_ahead, times)
+    return times
+
+
+def _one_way(names: list[str]) -> pl.Expr:
+    if not {"orig_pkts", "resp_pkts"} <= set(names):
+        return pl.lit(None, pl.Boolean)
+    # Without a history, a side that closes after several packets is the next best proof.
+    has_closed = pl.col("conn_state").is_in(["SF", "SH", "SHR"]) & (
+        pl.col("orig_pkts") + pl.col("resp_pkts") > 3
+    )
+    is_conversation = has_closed & (pl.col("proto") == "tcp")
+    if "history" in names:
+        is_conversation = pl.col("history").str.contains(_HANDSHAKE_AND_MORE).fill_null(is_conversation)
+    return pl.when(is_conversation).then((pl.col("orig_pkts") == 0) | (pl.col("resp_pkts") == 0))

@@ -9,7 +9,7 @@ from fedsentry.report import write_report
 from fedsentry.runs.config import read_config
 from fedsentry.runs.folder import Event, RunFolder
 from fedsentry.settings import Settings
-from fedsentry.simulation.audit import seen_in_training
+from fedsentry.simulation.audit import check_trainable, seen_in_training
 from fedsentry.simulation.federation import Federation
 from fedsentry.simulation.inputs import PathLike, resumed, table_for, with_data
 from fedsentry.simulation.simulate import simulate
@@ -81,6 +81,7 @@ def inspect(
     table = table_for(resolved, data, test)
     classes = classes_for(table.labels, resolved.task, resolved.benign)
     try:
+        check_trainable(table, classes, resolved)
         federation, caveat = Federation.of(table, classes, resolved, Path()), []
     except FedsentryError as error:
         one_site = resolved.model_copy(update={"algorithm": "pooled", "sites": 1, "fault": ()})
@@ -90,5 +91,5 @@ def inspect(
     description = federation.description()
     return description | {
         "duplicate_share": float(seen.mean()) if len(seen) else None,
-        "warnings": caveat + description["warnings"],
+        "warnings": caveat + [each for each in description["warnings"] if each not in "".join(caveat)],
     }

@@ -104,7 +104,8 @@ def test_a_job_of_an_earlier_release_keeps_its_values_at_the_coordinator_and_the
     )
     Jobs(tmp_path).resume("old", {})
     settings = Settings.checked(Jobs(tmp_path).named("old").settings)
-    assert settings == Settings.checked(RunFolder(STORED / f"format-{version}/stopped").config())
+    simulated = RunFolder(STORED / f"format-{version}/stopped").config()
+    assert settings == Settings.checked(simulated | {"as_written": False})
     assert (added_by_format_2(settings) == FIRST_RELEASE) == (version == 1)
 
     sent = {name: value for name, value in record["settings"].items() if name not in NOT_IN_A_JOB}

@@ -40,12 +40,17 @@ def flows(
             metavar="SECONDS", help="slices of connections; 0 keeps them whole [default: 10; 0 beside logs]"
         ),
     ] = None,
+    label_by_name: Annotated[
+        bool, typer.Option("--label-by-name", help="take each file's or folder's name as its flows' label")
+    ] = False,
 ) -> None:
     """Write captures, Zeek or Suricata logs as one flow table."""
     from fedsentry.cli.terminal import note
 
     data = sys.stdin.buffer if inputs == ["-"] else inputs
-    rows, tally = fedsentry.write_flows(data, out, rules=rules, active_timeout=active_timeout)
+    rows, tally = fedsentry.write_flows(
+        data, out, rules=rules, active_timeout=active_timeout, label_by_name=label_by_name
+    )
     for remark in tally.notes():
         note(remark)
     note(f"Wrote {rows:,} flows{f' from {tally.packets:,} packets' if tally.packets else ''} to {out}.")

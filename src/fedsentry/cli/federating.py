@@ -230,6 +230,13 @@ def start_site(
         Path | None, typer.Option(metavar="FILE.toml", help="the site's settings [default: SITE/site.toml]")
     ] = None,
     label: Annotated[str | None, typer.Option(metavar="COLUMN", help="the label column")] = None,
+    label_by_name: Annotated[
+        bool,
+        typer.Option("--label-by-name", help="take files' names as labels, and tell them to all members"),
+    ] = False,
+    no_header: Annotated[
+        bool, typer.Option("--no-header", help="tables have no header; their columns are named 1, 2, ...")
+    ] = False,
     benign: Annotated[list[str] | None, typer.Option(metavar="VALUE", help="normal traffic's label")] = None,
     drop: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="a column never to use")] = None,
     keep: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="an identifier to release")] = None,
@@ -256,6 +263,7 @@ def start_site(
     given |= _given(
         models=models, shares_scores=share_scores or None, coordinator=address, max_epsilon=max_epsilon
     )
+    given |= _given(label_by_name=label_by_name or None, header=False if no_header else None)
     default = folder / "site.toml"
     own = SiteSettings.read(config or (default if default.exists() else None), given)
     if not own.data:

@@ -1,11 +1,12 @@
 """A site's own rows, dealt as a simulation would deal them and named as the federation names them."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
 
 from fedsentry.deployment.policy import RefusedError, SiteSettings
-from fedsentry.errors import listing
+from fedsentry.errors import FedsentryError, listing
 from fedsentry.runs.model_file import Card
 from fedsentry.settings import Settings
 from fedsentry.simulation.inputs import table_for
@@ -14,12 +15,19 @@ from fedsentry.traffic.labels import Labels, classes_for
 from fedsentry.traffic.names import key_of
 from fedsentry.training.holding import Holding
 
+log = logging.getLogger(__name__)
 Holdings = tuple[Holding, Holding, Holding]  # train, validation, test
 
 
 def read_holdings(name: str, own: SiteSettings, job: Settings) -> Holdings:
+    """Read the site's data for a job, and log what was left out of it."""
     settings = own.for_reading(job)
     table = table_for(settings, None, None)
+    if table.by_name and not own.label_by_name:
+        raise FedsentryError(
+            f"The labels would be the names of files or folders ({listing(table.labels.names, 5)}), "
+            "and every member would learn them. Allow that with --label-by-name, or give --label or --rules."
+        )
     if withheld := [column for column in job.keep if key_of(column) in table.left_out]:
         raise RefusedError(
             f"The job keeps {listing(withheld)}, which this site has not released with --keep."
@@ -27,6 +35,8 @@ def read_holdings(name: str, own: SiteSettings, job: Settings) -> Holdings:
     classes = classes_for(table.labels, settings.task, settings.benign)
     # All of its files make one site.
     partition = deal(replace(table, sources=(name,), source=np.zeros_like(table.source)), classes, settings)
+    for note in (*table.notes, *partition.notes):
+        log.warning("%s", note)
     train, validation, test = (
         Holding(table.cells, classes, rows, partition.previous, table.active_timeout)
         for rows in partition.sites[name]

@@ -24,8 +24,12 @@ class SiteSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
 
     data: tuple[str, ...] = ()
+    header: bool = True
     label: str = ""
+    label_by_name: bool = False  # without it, no name of a file or folder leaves the site
     benign: tuple[str, ...] = ()
+    attacks: tuple[str, ...] = ()
+    as_written: bool = False
     drop: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     unlabelled: Literal["refuse", "skip"] = "refuse"
@@ -38,7 +42,7 @@ class SiteSettings(BaseModel):
     max_delta: float = Field(1e-6, gt=0, lt=1)
     coordinator: str = ""  # its address, if not the invitation's
 
-    @field_validator("data", "benign", "drop", "keep", "models", mode="before")
+    @field_validator("data", "benign", "attacks", "drop", "keep", "models", mode="before")
     @classmethod
     def _listed(cls, value: object) -> object:
         return [value] if isinstance(value, str | int) else value

@@ -12,10 +12,12 @@ from fedsentry.features.encoder import Encoder, Feature
 from fedsentry.features.grid import LARGEST, LEAST_ROWS, Histogram, value_of
 from fedsentry.features.summary import Column, Summary, commonest
 from fedsentry.settings import Settings
-from fedsentry.traffic.names import key_of
+from fedsentry.traffic.meanings import says_benign
+from fedsentry.traffic.names import is_measure, key_of
 
 # A noisy count below this many deviations is taken for none.
 _NOISE_FLOOR = 3.5
+TOO_RARE = f"no value occurs {LEAST_ROWS} times at any one site"
 
 
 def fit_encoder(summaries: Sequence[Summary], settings: Settings) -> tuple[Encoder, dict[str, str]]:
@@ -34,7 +36,7 @@ def fit_encoder(summaries: Sequence[Summary], settings: Settings) -> tuple[Encod
             continue
         columns = [summary.columns[name] for summary in described]
         feature = _feature(name, columns, sum(rows), settings)
-        reason = None if name in keep else _looks_like_a_leak(columns, rows)
+        reason = None if name in keep else _looks_like_a_leak(name, columns, rows)
         if reason := reason or _says_nothing(feature, columns, settings.encoding):
             left_out[name] = reason
         else:
@@ -47,18 +49,20 @@ def fit_encoder(summaries: Sequence[Summary], settings: Settings) -> tuple[Encod
     return Encoder(encoding=settings.encoding, features=tuple(features), whitening=whitening), left_out
 
 
-def _looks_like_a_leak(columns: list[Column], rows: list[int]) -> str | None:
+def _looks_like_a_leak(name: str, columns: list[Column], rows: list[int]) -> str | None:
     looks: Counter[str | None] = Counter()
     for column, count in zip(columns, rows, strict=True):
         looks[column.looks_like] += count
     if kind := looks.most_common(1)[0][0]:
         return f"identifier: its values look like {'an' if kind == 'address' else 'a'} {kind}"
     votes = {column.restates_label for column in columns}
-    return (
-        "a second label: one value marks exactly the benign rows"
-        if True in votes and False not in votes
-        else None
-    )
+    if True in votes and False not in votes:
+        return "a second label: its values restate the classes"
+    # No site can tell if each has only benign rows or only attacks, or under privacy.
+    words = {word for column in columns for word in column.words}
+    if votes == {None} and len(words) > 1 and any(map(says_benign, words)) and not is_measure(name):
+        return "a second label: one of its values says benign"
+    return None
 
 
 def _says_nothing(feature: Feature, columns: list[Column], encoding: str) -> str | None:
@@ -71,7 +75,7 @@ def _says_nothing(feature: Feature, columns: list[Column], encoding: str) -> str
         return None
     if any(column.noise for column in columns):
         return "no value is common enough to show through the noise"
-    return f"no value occurs {LEAST_ROWS} times at any one site"
+    return TOO_RARE
 
 
 def _feature(name: str, columns: list[Column], rows: int, settings: Settings) -> Feature:

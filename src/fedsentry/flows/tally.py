@@ -30,6 +30,8 @@ class Tally:
     """Names of the inputs that seem to show only one direction of each connection."""
     other_fields: set[str] = field(default_factory=set)
     """Fields that somebody added to Zeek's log, and that the flow table has not."""
+    label_notes: list[str] = field(default_factory=list)
+    """What the user should know about how the flows were labelled, a sentence each."""
     ended_early: int = 0
     """Connections closed to keep the flow table within its limit."""
 
@@ -61,4 +63,4 @@ class Tally:
             notes.append(f"Fields of Zeek's log that were left out: {', '.join(sorted(self.other_fields))}.")
         if self.ended_early:
             notes.append(f"Connections ended early because too many were open at once: {self.ended_early:,}.")
-        return notes
+        return notes + self.label_notes

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from fedsentry.features.grid import COARSE_CELLS, coarse_counts
-from fedsentry.features.summary import Column, Summary, commonest, looks_of
+from fedsentry.features.leaks import looks_of
+from fedsentry.features.summary import Column, Summary, commonest
 from fedsentry.privacy.accounting import NAMES_SHARE, Terms
 from fedsentry.privacy.noise import Noise
 from fedsentry.traffic.cells import Cells

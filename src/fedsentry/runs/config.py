@@ -76,11 +76,13 @@ def migrated(values: Mapping[str, Any], stored_format: int) -> dict[str, Any]:
 
 
 def _as_its_run_took_them(values: Mapping[str, Any], run_file: Path) -> dict[str, Any]:
-    """Before format 3, only run.json stated the format, and names became labels unasked."""
+    """Before format 3, only run.json stated the format, names became labels unasked, and no label or
+    connection was doubted.
+    """
     try:
         facts = msgspec.convert(storage.load_json(run_file), _Facts)
     except msgspec.ValidationError as error:
         raise storage.damaged(run_file, error) from None
     storage.check_format(run_file, facts.format, FORMAT)
     by_name = "file or folder names" in str(facts.data.get("label"))
-    return {"label_by_name": by_name} | migrated(values, facts.format)
+    return {"label_by_name": by_name, "as_written": bool(facts.data)} | migrated(values, facts.format)

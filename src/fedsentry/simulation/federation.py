@@ -1,17 +1,24 @@
 """A table, dealt out to sites that have agreed on a plan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+import polars as pl
+
 from fedsentry.engines.threads import ThreadedSites
+from fedsentry.errors import FedsentryError, listing
+from fedsentry.features.fitting import TOO_RARE
+from fedsentry.features.leaks import looks_in, second_labels_in
+from fedsentry.features.summary import Column, Summary
 from fedsentry.runs.site_state import SiteState
 from fedsentry.settings import Settings
 from fedsentry.simulation.audit import split_warnings, telltale_columns
 from fedsentry.simulation.faults import FaultySite, faults_by_site, spoilt
 from fedsentry.simulation.splits import Partition, deal
-from fedsentry.traffic.cells import Rows
+from fedsentry.traffic.cells import Cells, Rows
 from fedsentry.traffic.labels import Labels
 from fedsentry.traffic.table import Table
 from fedsentry.training.continuing import forgetting
@@ -53,6 +60,8 @@ class Federation:
             )
             sites.append(spoilt(PrivateSite(site, settings, None) if settings.epsilon else site, faults[n]))
         summaries = ThreadedSites(sites, settings.threads).summarise(settings.encoding)
+        if not settings.epsilon and settings.encoding != "raw":
+            summaries = _judged_as_one(summaries, table, classes)
         plan, left_out = make_plan(summaries, settings, classes)
         return cls(table, classes, partition, sites, holding(partition.test), plan, table.left_out | left_out)
 
@@ -71,8 +80,10 @@ class Federation:
             "If it is a leak, --drop it."
             for column, accuracy in telltales.items()
         ]
+        test_share = None if table.is_test.any() else self.plan.settings.test_share
         return {
             "rows": len(table.cells),
+            "unlabelled": table.unlabelled,
             "sources": list(table.sources),
             "label": table.label_origin,
             "classes": self.classes.counts(),
@@ -89,16 +100,75 @@ class Federation:
             "warnings": [
                 *table.notes,
                 *warnings,
-                *split_warnings(self.classes, self.partition),
+                *self._finer_labels(),
+                *self._too_thinly_spread(),
+                *split_warnings(self.classes, self.partition, test_share),
                 *forgetting(self.plan),
             ],
         }
+
+    def _finer_labels(self) -> list[str]:
+        if self.plan.settings.label or self.plan.settings.task != "attack":
+            return []
+        return [
+            f"The column {self.table.titles[key]} is a second label, with more classes. "
+            f"To learn those, pass --label {self.table.titles[key]!r}."
+            for key, words in self.table.cells.words.items()
+            if self.left_out.get(key, "").startswith("a second label")
+            and words.drop_nulls().n_unique() > len(self.classes.names)
+        ]
+
+    def _too_thinly_spread(self) -> list[str]:
+        thin = [self.table.titles[key] for key, reason in self.left_out.items() if reason == TOO_RARE]
+        if not thin or len(self.sites) == 1:
+            return []
+        return [f"The columns {listing(thin)} are left out: {TOO_RARE}. Fewer --sites may bring them back."]
+
+    def check_is_as_begun(self, facts: dict[str, Any], folder: Path) -> None:
+        """Refuse to resume the run of `facts` on other rows or other classes."""
+        if facts["fingerprint"] != self.table.fingerprint():
+            raise FedsentryError(
+                f"The data is not what the run in {folder} began with. Restore it, or choose another --out."
+            )
+        began = facts["data"]["classes"]
+        if began != self.classes.counts():
+            raise FedsentryError(
+                f"The run in {folder} began with the classes {began}, but other labels now count as benign. "
+                "List its benign labels as `benign` in its config.toml, or choose another --out."
+            )
 
     def site_facts(self) -> dict[str, dict[str, Any]]:
         return {
             site.name: _counts(site) | {"fault": site.fault if isinstance(site, FaultySite) else None}
             for site in self.sites
         }
+
+
+def _judged_as_one(summaries: dict[str, Summary], table: Table, classes: Labels) -> dict[str, Summary]:
+    """With each column judged on the whole table, as one real site that held it would judge it.
+
+    A simulated site may be too small to tell a leak, and what is left out must not depend on the deal.
+    """
+    benign = np.isin(classes.names, classes.benign)[classes.index]
+    looks = looks_in(table.cells)
+    second_labels = second_labels_in(table.cells, benign, classes.index)
+    varying = {name for each in summaries.values() for name, column in each.columns.items() if column.varies}
+    varying |= {name for name in table.cells.columns if name not in varying and _varies(table.cells, name)}
+
+    def judged(name: str, column: Column) -> Column:
+        return replace(
+            column, looks_like=looks[name], restates_label=second_labels[name], varies=name in varying
+        )
+
+    return {
+        site: replace(summary, columns={name: judged(name, each) for name, each in summary.columns.items()})
+        for site, summary in summaries.items()
+    }
+
+
+def _varies(cells: Cells, name: str) -> bool:
+    numbers = pl.Series(cells.numbers[:, cells.columns.index(name)])
+    return numbers.n_unique() > 1 or cells.words_of(name).n_unique() > 1
 
 
 def _counts(site: Site) -> dict[str, Any]:

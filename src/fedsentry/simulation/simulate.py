@@ -10,14 +10,13 @@ import numpy as np
 
 from fedsentry.engines.batched import BatchedSites
 from fedsentry.engines.threads import ThreadedSites
-from fedsentry.errors import FedsentryError, listing
 from fedsentry.runs.folder import RunFolder
 from fedsentry.settings import Settings
 from fedsentry.simulation.alone import Alone, gains
-from fedsentry.simulation.audit import seen_in_training
+from fedsentry.simulation.audit import check_trainable, seen_in_training
 from fedsentry.simulation.earlier import against_earlier
 from fedsentry.simulation.federation import Federation
-from fedsentry.traffic.labels import Labels, classes_for
+from fedsentry.traffic.labels import classes_for
 from fedsentry.traffic.table import Table
 from fedsentry.training.continuing import check_new_data
 from fedsentry.training.coordinator import Coordinator
@@ -78,7 +77,9 @@ def simulate(
 ) -> dict[str, Any]:
     """Returns the summary. Bad data or settings are refused before anything is written."""
     folder = RunFolder(out)
-    federation = Federation.of(table, _classes(table, settings), settings, out)
+    classes = classes_for(table.labels, settings.task, settings.benign)
+    check_trainable(table, classes, settings)
+    federation = Federation.of(table, classes, settings, out)
     kernel_for(settings.model, federation.plan.card.shape)
     if settings.start_from and not (resume and folder.started):
         check_new_data(federation.plan, _training_rows(federation))
@@ -91,11 +92,8 @@ def simulate(
                 "sites": federation.site_facts(),
             }
             folder.start(federation.plan.settings, facts | federation.plan.as_facts())
-        elif folder.facts()["fingerprint"] != table.fingerprint():
-            raise FedsentryError(
-                f"The data is not what the run in {out} began with. Restore it, or choose another --out."
-            )
         else:
+            federation.check_is_as_begun(folder.facts(), out)
             federation = replace(federation, plan=Plan.from_facts(federation.plan.settings, folder.facts()))
         if not folder.finished:
             summary = _summary(federation, folder.facts(), *engine(federation, folder, on_round))
@@ -106,25 +104,6 @@ def simulate(
                     summary["sites"].setdefault(name, {})["gain"] = gain
             folder.finish(summary)
     return folder.summary()
-
-
-def _classes(table: Table, settings: Settings) -> Labels:
-    if settings.start_from:
-        return classes_for(table.labels, settings.task, settings.benign)
-    if len(table.labels.names) < 2 and not table.label_origin.startswith(("column", "the rules")):
-        raise FedsentryError(
-            f"No label column was recognised among {listing(reversed(table.titles.values()))}, and the file "
-            f"names give only one class, {table.labels.names[0]}. "
-            "Name the column with --label, label flows with --rules, or add other classes' files."
-        )
-    classes = classes_for(table.labels, settings.task, settings.benign)
-    present = np.flatnonzero(np.bincount(classes.index[~table.is_test]))
-    if len(present) < 2:
-        raise FedsentryError(
-            f"Every training row is of one class, {classes.names[present[0]]}. "
-            "Add rows of another, or check --label."
-        )
-    return classes
 
 
 def _training_rows(federation: Federation) -> dict[str, int]:

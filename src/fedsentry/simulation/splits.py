@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedsentry.errors import FedsentryError
+from fedsentry.errors import FedsentryError, listing
 from fedsentry.settings import Settings
+from fedsentry.simulation.connections import far_from_share, sound_connections
 from fedsentry.traffic.cells import Rows
 from fedsentry.traffic.labels import Labels
 from fedsentry.traffic.table import Table
@@ -26,6 +27,7 @@ class Partition:
     sites: dict[str, tuple[Rows, Rows, Rows]]  # train, validation, test
     # For each row, the one before it in its sequence if they share a place, else itself.
     previous: Rows | None
+    notes: tuple[str, ...] = ()  # how the rows were dealt, where that is not as the user would expect
 
     @property
     def training(self) -> Rows:
@@ -33,19 +35,49 @@ class Partition:
 
 
 def deal(table: Table, classes: Labels, settings: Settings) -> Partition:
+    """Give each of the table's rows its place."""
     rng = np.random.default_rng([settings.seed, 1])
     owners = _owners(table, settings)
     sequence = _sequence(table, owners) if settings.window > 1 else None
-    unit = _units(table, sequence, settings.window)
     ordered = table.order.times is not None or sequence is not None
-    turn, label = _turns(table, ordered, owners, settings.seed)[unit], classes.index[unit].astype(np.intp)
+    blocks = _blocks(len(table.cells), sequence, settings.window)
+    turns = _turns(table, ordered, owners, settings.seed)
+    rows = np.flatnonzero(~table.is_test)
+    test = np.flatnonzero(table.is_test)
 
-    rows, test = np.flatnonzero(~table.is_test), np.flatnonzero(table.is_test)
+    def held_out(unit: Rows, share: float) -> NDArray[np.bool_]:
+        lines = classes.index[unit].astype(np.intp)
+        if owners and ordered:
+            # With times, each site gives up its own latest traffic, or a late site would lose all of it.
+            lines += owners.index * len(classes.names)
+        return _cut(lines[rows], turns[unit[rows]], [1 - share, share]) == 1
+
+    def ill_served(connections: Rows) -> NDArray[np.bool_]:
+        unit = blocks[connections]
+        # A real site keeps no rows for the server, but holds some out of its own training.
+        share = settings.test_share or 1 - settings.site_shares[0]
+        held = held_out(unit, share)
+        ill = np.zeros(len(unit), np.bool_)
+        for groups in (each.index[rows] for each in (classes, owners) if each):
+            ill[rows] |= far_from_share(groups, held, share)[groups]
+        if not owners and np.count_nonzero(np.bincount(unit[rows[~held]])) < settings.sites:
+            ill[rows] = True
+        return ill
+
+    connections = table.order.connections
+    notes = []
+    # Slices that were cut from a capture are known to be of one connection. Any other is a guess.
+    if connections is not None and not table.active_timeout and not settings.as_written:
+        connections = sound_connections(connections, classes.index, ill_served)
+        notes = _cut_connections(table, classes, connections)
+    unit = blocks if connections is None else blocks[connections]
+    turn = turns[unit]
+    label = classes.index[unit].astype(np.intp)
+
     if not len(test):
-        # With times, each site gives up its own latest traffic, or a late site would lose all of it.
-        lines = label + owners.index * len(classes.names) if owners and ordered else label
-        held = _cut(lines, turn, [1 - settings.test_share, settings.test_share]) == 1
-        rows, test = rows[~held], rows[held]
+        held = held_out(unit, settings.test_share)
+        test = rows[held]
+        rows = rows[~held]
     if settings.site_rows:
         wanted = settings.site_rows * (len(owners.names) if owners else settings.sites)
         rows = rows[_cut(label[rows], turn[rows], [wanted, max(0, len(rows) - wanted)]) == 0]
@@ -81,7 +113,7 @@ def deal(table: Table, classes: Labels, settings: Settings) -> Partition:
         )
         sites = {"pooled": (train, validation, own_test)}
     places = [test, *(part for site_parts in sites.values() for part in site_parts)]
-    return Partition(test, sites, None if sequence is None else _previous(sequence, places))
+    return Partition(test, sites, None if sequence is None else _previous(sequence, places), tuple(notes))
 
 
 def dirichlet(alpha: float, sites: int, rng: np.random.Generator) -> NDArray[np.float64]:
@@ -107,14 +139,29 @@ def _sequence(table: Table, owners: Labels | None) -> tuple[Rows, NDArray[np.boo
     return order, np.r_[True, np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)]
 
 
-def _units(table: Table, sequence: tuple[Rows, NDArray[np.bool_]] | None, window: int) -> Rows:
-    """For each row, the first row of its unit: itself, its block of a sequence, or its connection's."""
-    unit = np.arange(len(table.cells))
+def _blocks(count: int, sequence: tuple[Rows, NDArray[np.bool_]] | None, window: int) -> Rows:
+    """For each row, the first row of its block of a sequence, or else itself."""
+    first = np.arange(count)
     if sequence is not None:
         order, starts = sequence
-        along = unit - np.flatnonzero(starts)[starts.cumsum() - 1]
-        unit[order] = order[unit - along % (WINDOWS_A_BLOCK * window)]
-    return unit if table.order.connections is None else unit[table.order.connections]
+        along = first - np.flatnonzero(starts)[starts.cumsum() - 1]
+        first[order] = order[first - along % (WINDOWS_A_BLOCK * window)]
+    return first
+
+
+def _cut_connections(table: Table, classes: Labels, sound: Rows) -> list[str]:
+    guessed = table.order.connections
+    assert guessed is not None
+    was_cut = np.isin(guessed, guessed[sound != guessed])
+    if not was_cut.any():
+        return []
+    names = [classes.names[n] for n in np.unique(classes.index[was_cut])]
+    return [
+        f"{was_cut.sum():,} rows of {listing(names, 5)} share so few values of "
+        f"{listing(table.titles[key] for key in table.order.connection_columns)} that keeping each "
+        "connection whole would wreck the split. They were dealt as single rows. If those are true "
+        "connections, parts of one are on both sides, and the scores flatter."
+    ]
 
 
 def _turns(table: Table, ordered: bool, owners: Labels | None, seed: int) -> Rows:

@@ -1,7 +1,7 @@
 """Labels as they are written, to clean names, and those to the classes of a task."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,9 +12,10 @@ from fedsentry.errors import FedsentryError, listing, suggestion
 from fedsentry.traffic import known
 from fedsentry.traffic.cells import as_text
 from fedsentry.traffic.meanings import FLAGS, is_benign, is_named, says_benign, says_nothing, tidy
-from fedsentry.traffic.names import LABEL_COLUMNS, key_of
 
 MAX_CLASSES = 256
+_SPELLINGS_A_NAME = 4
+MAX_SPELLINGS = _SPELLINGS_A_NAME * MAX_CLASSES
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
 def group(written: pl.Series, most: int, what: str, is_ciciomt: bool = False) -> Labels:
     """Spellings that differ only in letter case or spaces are one name, spelt as most rows spell it."""
     counts = written.rename("text").value_counts().sort("count", "text", descending=[True, False])
-    if counts.height > 4 * most:
+    if counts.height > _SPELLINGS_A_NAME * most:
         raise FedsentryError(
             f"There are {counts.height:,} different {what}, and the limit is {most:,}. Check the column."
         )
@@ -134,11 +135,3 @@ def _check_named(names: Sequence[str], asked: Sequence[str]) -> None:
             raise FedsentryError(
                 f"No row has the label {value!r} given with --benign. {suggestion(value, names)}"
             )
-
-
-def label_column(columns: Collection[str], asked: str, source: str) -> str | None:
-    if not asked:
-        return next((column for column in LABEL_COLUMNS if column in columns), None)
-    if key_of(asked) not in columns:
-        raise FedsentryError(f"{source} has no label column {asked!r}. {suggestion(key_of(asked), columns)}")
-    return key_of(asked)

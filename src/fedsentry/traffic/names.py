@@ -43,6 +43,18 @@ _KINDS = {
         r"target"
     ),
 }
+# Names that are no usual ones for a label, but still speak of the label and not of the traffic.
+_LIKE_A_LABEL = re.compile(
+    r"labels?.*|.*attack.*|(sub)?class(\d+|name|id)|subcat|groundtruth|difficulty.*"
+    r"|(is)?(anomaly|anomalous|benign|botnet|intrusion|malware|normal)"
+)
+# These have "label" in their names, and are fields of a packet.
+_PACKET_LABEL = re.compile(r".*(flow|mpls|ipv6).*label.*")
+# Matched against each word of a name.
+_MEASURE = re.compile(
+    r".*(proto(col)?|port|service|flags|bytes|pkts|packets|count|length|size|duration|rate)\d*"
+    r"|pr|state|history|[sd]?ttl|len|dur|cnt|syn|ack|fin|rst|psh|urg"
+)
 _PATTERNS = {kind: re.compile(pattern) for kind, pattern in _KINDS.items()}
 
 
@@ -56,6 +68,19 @@ def key_of(name: str) -> str:
 def kind_of(key: str) -> str | None:
     squashed = key.replace("_", "")
     return next((kind for kind, pattern in _PATTERNS.items() if pattern.fullmatch(squashed)), None)
+
+
+def is_like_a_label(key: str) -> bool:
+    """Whether the name suggests that the column holds a label of some kind."""
+    squashed = key.replace("_", "")
+    if _PACKET_LABEL.fullmatch(squashed):
+        return False
+    return kind_of(key) == "label" or bool(_LIKE_A_LABEL.fullmatch(squashed))
+
+
+def is_measure(key: str) -> bool:
+    """Whether the name says that the column was measured on the wire, as a protocol or a size is."""
+    return kind_of(key) == "destination port" or any(map(_MEASURE.fullmatch, key.split("_")))
 
 
 def is_context(key: str) -> bool:

@@ -1,6 +1,6 @@
 """When each row happened, which host sent it, and which connection it belongs to."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,40 +17,54 @@ IDLE_SECONDS = 600
 
 @dataclass(frozen=True)
 class Order:
+    """For each row its time, its sender and the first row of its connection, where the table tells."""
+
     times: NDArray[np.float64] | None
     hosts: NDArray[np.uint64] | None
     connections: Rows | None
+    connection_columns: tuple[str, ...] = ()  # what the connections were told by
 
 
 def columns_by_kind(frame: pl.DataFrame) -> dict[str | None, str]:
     return {kind_of(column): column for column in sorted(frame.columns, key=_preference, reverse=True)}
 
 
-def marks_of(frame: pl.DataFrame) -> pl.DataFrame:
+def marks_of(frame: pl.DataFrame, dropped: Collection[str] = ()) -> pl.DataFrame:
     """What a chunk has of `time` (as written), `host` and `connection` (hashes, to compare and not to
-    store).
+    store). No mark is taken from the `dropped` columns.
     """
-    first = columns_by_kind(frame)
+    first = columns_by_kind(frame.drop(dropped, strict=False))
     marks = []
     if "time" in first:
         marks.append(frame[first["time"]].alias("time"))
     if "source address" in first:
         marks.append(host_of(frame[first["source address"]]).alias("host"))
-    if "time" in first and "flow id" in first and first["flow id"] != "tunnel_parents":
-        names = as_text(frame[first["flow id"]])
-        marks.append(names.hash().set(names.is_null(), None).alias("connection"))
-    elif "time" in first and all(kind in first for kind in _ENDS):
-        hashes = [host_of(frame[first[kind]]).to_numpy() for kind in _ENDS]
-        # The same in both directions.
-        marks.append(pl.Series("connection", hashes[0] * (hashes[1] | 1) + hashes[2] * (hashes[3] | 1)))
+    match connection_columns(frame, dropped):
+        case [flow_id]:
+            names = as_text(frame[flow_id])
+            marks.append(names.hash().set(names.is_null(), None).alias("connection"))
+        case [_, _, _, _] as ends:
+            hashes = [host_of(frame[end]).to_numpy() for end in ends]
+            # The same in both directions.
+            marks.append(pl.Series("connection", hashes[0] * (hashes[1] | 1) + hashes[2] * (hashes[3] | 1)))
     return pl.DataFrame(marks)
+
+
+def connection_columns(frame: pl.DataFrame, dropped: Collection[str]) -> tuple[str, ...]:
+    """A flow id, or else both ends' addresses and ports. A table with no times has none."""
+    if "time" not in columns_by_kind(frame):
+        return ()
+    first = columns_by_kind(frame.drop(dropped, strict=False))
+    if "flow id" in first and first["flow id"] != "tunnel_parents":
+        return (first["flow id"],)
+    return tuple(first[kind] for kind in _ENDS) if all(kind in first for kind in _ENDS) else ()
 
 
 def host_of(column: pl.Series) -> pl.Series:
     return as_text(column).fill_null("").str.strip_chars().str.strip_suffix(".0").hash()
 
 
-def order_of(chunks: list[pl.DataFrame], notes: list[str]) -> Order:
+def order_of(chunks: list[pl.DataFrame], told_by: tuple[str, ...], notes: list[str]) -> Order:
     """Join the chunks' marks. A mark counts only if every chunk has it."""
 
     def joined(mark: str) -> pl.Series | None:
@@ -67,11 +81,13 @@ def order_of(chunks: list[pl.DataFrame], notes: list[str]) -> Order:
     ):
         notes.append(f"Times such as {odd[0]!r} could not be read, so row order stands in for time.")
         times = np.arange(len(written), dtype=np.float64) / 1000
-    return Order(
-        times,
-        None if hosts is None else hosts.to_numpy(),
-        None if times is None or names is None else _connections(names, times),
-    )
+    elif times is not None and len(times) > 1 and times.min() == times.max():
+        notes.append("Every row has the same time, so row order stands in for time.")
+    connections = None
+    # With the times dropped, a connection is still kept whole.
+    if names is not None and (times is not None or written is None):
+        connections = _connections(names, np.zeros(len(names)) if times is None else times)
+    return Order(times, None if hosts is None else hosts.to_numpy(), connections, told_by)
 
 
 def _preference(column: str) -> tuple[bool, bool, str]:

@@ -1,9 +1,10 @@
 """Sources to one labelled table."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 from fedsentry import flows
 from fedsentry.errors import FedsentryError, listing, suggestion
 from fedsentry.settings import MAX_SITES, Settings
-from fedsentry.traffic import known
+from fedsentry.traffic import known, labelling
 from fedsentry.traffic.cells import Cells
+from fedsentry.traffic.file_labels import FileLabels, file_labels
 from fedsentry.traffic.labels import MAX_CLASSES, Labels, group
 from fedsentry.traffic.names import LABEL_COLUMNS, key_of, kind_of
 from fedsentry.traffic.order import Order, order_of
@@ -28,11 +30,15 @@ _FILES_AT_ONCE = 3
 
 @dataclass(frozen=True)
 class Table:
+    """The labelled rows of all the sources, and an account of what was left out."""
+
     cells: Cells  # the columns that may be features, sorted by key
     titles: dict[str, str]  # every column's key, to its name as written
     left_out: dict[str, str]  # key to reason
     labels: Labels
     label_origin: str
+    by_name: bool  # some labels are the names of files or folders
+    unlabelled: dict[str, int]  # rows that were left out, by what stood in place of their label
     sources: tuple[str, ...]
     source: NDArray[np.int32]  # for each row, its place in `sources`
     is_test: NDArray[np.bool_]  # rows that came as test data
@@ -53,21 +59,15 @@ class Table:
 
 
 def read_table(sources: Sequence[Source], settings: Settings, tally: flows.Tally) -> Table:
+    """Read, label and join the sources. `tally` gets the account of what became no row."""
     text_columns = {key_of(settings.label), key_of(settings.site_column), *LABEL_COLUMNS}
     reading = Reading(text_columns, header=settings.header, tally=tally)
     rules = flows.read_rules(settings.rules) if settings.rules else None
-    parts: list[Part] = []
-    for part in _parts(sources, settings, reading, rules):
-        if not parts:
-            # A column that the first source lacks is of no use.
-            pile = Pile(sorted(part.titles.keys() - part.left_out.keys()))
-        pile.add(part.cells)
-        parts.append(part)
-    notes = reading.tally.notes() + [
-        f"{part.source}: {part.unlabelled:,} rows have no label and were left out."
-        for part in parts
-        if part.unlabelled
-    ]
+    file_names = file_labels(sources, settings)
+    parts, pile = _labelled_parts(file_names, settings, reading, rules)
+    tally.label_notes += rules.unmatched() if rules else []
+    labelling.check_rows(parts, settings, tally.label_notes)
+    notes = reading.tally.notes() + labelling.label_notes(parts, file_names)
     titles = {key: title for part in reversed(parts) for key, title in part.titles.items()}
     for name in (*settings.drop, *settings.keep):
         if key_of(name) not in titles:
@@ -86,7 +86,10 @@ def read_table(sources: Sequence[Source], settings: Settings, tally: flows.Tally
     labels = group(texts["label"], MAX_CLASSES, "labels", is_ciciomt=bool(parts[0].edition))
     if known.is_trafficdata(titles):
         labels = Labels(tuple(name.lower() for name in labels.names), labels.index)
-    origins = [f"column {titles[part.label]}" if part.label else "file or folder names" for part in parts]
+    labelling.check_names(parts, file_names, labels, cells, settings)
+    labelling.check_attacks(labels, settings)
+    origins = [_origin(part, titles) for part in parts]
+    told_by = tuple(dict.fromkeys(key for part in parts for key in part.connection_columns))
     timeouts = {str(part.source): part.active_timeout for part in parts}
     if any(each is not None for each in timeouts.values()):
         timeouts["the setting active_timeout"] = settings.active_timeout
@@ -94,16 +97,53 @@ def read_table(sources: Sequence[Source], settings: Settings, tally: flows.Tally
         cells=cells,
         titles=titles,
         left_out=left_out,
-        labels=labels,
+        labels=labelling.with_verdicts(labels, parts, settings),
         label_origin=f"the rules in {settings.rules}" if rules else " and ".join(dict.fromkeys(origins)),
+        by_name=any(part.labels.by_name for part in parts),
+        unlabelled=labelling.unlabelled_in(parts),
         sources=tuple(names),
         source=np.repeat(np.array([names.index(source.name) for source in sources], np.int32), sizes),
         is_test=is_test,
-        order=order_of([marks for part in parts for marks in part.marks], notes),
+        order=order_of([marks for part in parts for marks in part.marks], told_by, notes),
         sites=group(texts["site"], MAX_SITES, "sites") if settings.site_column else None,
         notes=notes + _stray_words(cells, titles),
         active_timeout=one_timeout(timeouts),
     )
+
+
+def _labelled_parts(
+    names: FileLabels, settings: Settings, reading: Reading, rules: flows.Rules | None
+) -> tuple[list[Part], Pile]:
+    """A file whose label column holds only a placeholder is read again, if its name is a label."""
+
+    def by_name(part: Part) -> Part:
+        content = part.source.content
+        if rules or not (isinstance(content, Path) and content.is_file()):
+            return part
+        # The first reading is in the tally already.
+        return read_part(part.source, settings, replace(reading, tally=flows.Tally()), None, by_name=True)
+
+    read = _parts(names.sources, settings, reading, rules)
+    parts, pile = _piled(by_name(part) if settings.label_by_name and not part.rows else part for part in read)
+    if not rules and labelling.names_overrule_column(parts, names, settings):
+        return _piled(map(by_name, parts))
+    return parts, pile
+
+
+def _piled(read: Iterable[Part]) -> tuple[list[Part], Pile]:
+    parts: list[Part] = []
+    for part in read:
+        if not parts:
+            # A column that the first source lacks is of no use.
+            pile = Pile(sorted(part.titles.keys() - part.left_out.keys()))
+        pile.add(part.cells)
+        parts.append(part)
+    return parts, pile
+
+
+def _origin(part: Part, titles: dict[str, str]) -> str:
+    column = part.labels.column
+    return "file or folder names" if part.labels.by_name or not column else f"column {titles[column]}"
 
 
 def _parts(
@@ -146,10 +186,8 @@ def _check_alike(first: Part, last: Part) -> None:
             f"{first.source} is the {first.edition}-column edition of CICIoMT2024 and {last.source} is the "
             f"{last.edition}-column edition. Their columns mean different things: use one edition."
         )
-    if first.label != last.label and not (first.edition and last.edition) and not both_flows:
-        origins = [
-            f"column {part.titles[part.label]}" if part.label else "its name" for part in (first, last)
-        ]
+    if first.labels.column != last.labels.column and not (first.edition and last.edition) and not both_flows:
+        origins = [_origin(part, part.titles) for part in (first, last)]
         raise FedsentryError(
             f"{first.source} takes its labels from {origins[0]}, and {last.source} from {origins[1]}. "
             "Give every file the same label column, and name it with --label."

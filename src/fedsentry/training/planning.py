@@ -49,7 +49,8 @@ def make_plan(
             "No class shows through the privacy noise at any site. "
             "Raise --epsilon, or use fewer and larger sites."
         )
-    if len(card.classes) < 2:
+    # A simulation has checked its table, and `inspect` shows a table of one class too.
+    if len(card.classes) < 2 and test is None:
         raise FedsentryError(
             "The sites have only one class between them. Add rows of another, or check --label."
         )

@@ -43,7 +43,7 @@ class Site:
         train, labels = self.holdings[0], self.holdings[0].labels
         benign = np.isin(labels.names, labels.benign)[labels.index]
         counts = {name: count for name, count in labels.counts().items() if count}
-        columns = describe(train.cells.take(train.rows), benign, encoding)
+        columns = describe(train.cells.take(train.rows), benign, encoding, labels.index)
         return Summary(counts, columns, labels.benign, train.active_timeout)
 
     def prepare(self, plan: Plan) -> None:

@@ -74,9 +74,10 @@ def test_a_class_named_like_a_formula_stays_text(tmp_path):
 
 def test_flows_joins_captures_and_logs_as_whole_connections(data, tmp_path):
     inputs = [data / "captures/wikipedia.pcap", data / "zeek/conn.json.log", data / "suricata/eve.json.gz"]
-    done = cli("flows", *inputs, "--out", tmp_path / "flows.csv")
+    done = cli("flows", *inputs, "--out", tmp_path / "flows.csv", "--label-by-name")
     table = pl.read_csv(tmp_path / "flows.csv", infer_schema_length=None).filter(pl.col("proto") != "arp")
-    assert table["label"].rle().struct.unnest().rows() == [(34, "captures"), (50, "zeek"), (3512, "suricata")]
+    labels = [(34, "wikipedia"), (50, "zeek"), (3512, "suricata")]
+    assert table["label"].rle().struct.unnest().rows() == labels
     packets, size = (
         pl.col("orig_pkts") + pl.col("resp_pkts"),
         pl.col("orig_ip_bytes") + pl.col("resp_ip_bytes"),

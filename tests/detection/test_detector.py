@@ -66,7 +66,7 @@ def test_a_site_with_zeek_and_one_with_captures_train_on_the_fields_they_share(d
         "zeek": data / "zeek/iot23-conn.log.labeled.gz",
         "capture": data / "captures/labelled/slowite_mqttset.pcap",
     }
-    detector = fedsentry.load(fedsentry.train(sites, tmp_path, rounds=2))
+    detector = fedsentry.load(fedsentry.train(sites, tmp_path, rounds=2, label_by_name=True))
     assert detector.card.active_timeout == 0
     assert {"orig_pkts", "ctx_orig_flows"} <= set(detector.card.encoder.columns)
     assert not {"history", "syn_pkts"} & set(detector.card.encoder.columns)

@@ -12,13 +12,14 @@ from fedsentry.runs.outputs import check_output
 from fedsentry.runs.spreadsheet import to_csv
 from fedsentry.runs.storage import replacing
 from fedsentry.settings import Settings
-from fedsentry.traffic.file_labels import file_labels
+from fedsentry.traffic.file_labels import FileLabels, file_labels
 from fedsentry.traffic.label_columns import label_column
 from fedsentry.traffic.names import key_of
-from fedsentry.traffic.part import keyed
 from fedsentry.traffic.slices import one_timeout, timeout_for_captures, timeout_in
 from fedsentry.traffic.sources import Data, Source, captures_last, sources_of
 from fedsentry.traffic.stream import Reading
+
+Chunks = list[tuple[Source, pl.LazyFrame]]
 
 _EMPTY = pl.LazyFrame(
     schema=["ts", "uid", "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "proto", "community_id"]
@@ -47,9 +48,6 @@ def write_flows(
     settings = Settings.checked({"active_timeout": active_timeout})
     asked = settings.active_timeout
     names = file_labels(sources, settings)
-    sources = names.sources
-    several = len(sources) > 1
-    by_name = label_by_name or (several and not names.doubt(sources))
     labeller = flows.read_rules(Path(rules)) if rules else None
     timeouts, rows = {"the setting active_timeout": asked}, 0
     # The columns are known only once every input is read, so the chunks wait on disk.
@@ -68,11 +66,15 @@ def write_flows(
                     )
                 one_timeout(timeouts := timeouts | {str(source): timeout})
                 part = Path(folder) / f"{len(spooled)}.arrow"
-                labelled = _labelled(flows.with_community_id(chunk), source, labeller, by_name)
-                (labelled.with_columns(file=pl.lit(source.name)) if several else labelled).write_ipc(part)
-                spooled[n, len(spooled)], rows = pl.scan_ipc(part, glob=False), rows + chunk.height
-        table = pl.concat([spooled[key] for key in sorted(spooled)] or [_EMPTY], how="diagonal_relaxed")
-        columns = [key_of(title) for title in table.collect_schema()]
+                _ruled(flows.with_community_id(chunk), labeller).write_ipc(part)
+                spooled[n, len(spooled)] = pl.scan_ipc(part, glob=False)
+                rows += chunk.height
+        chunks = [(names.sources[n], chunk) for (n, _), chunk in sorted(spooled.items())]
+        if label_by_name or len(sources) > 1:
+            chunks = _labelled_by_name(chunks, names, label_by_name, reading.tally)
+        if len(sources) > 1:
+            chunks = [(source, chunk.with_columns(file=pl.lit(source.name))) for source, chunk in chunks]
+        table = pl.concat([chunk for _, chunk in chunks] or [_EMPTY], how="diagonal_relaxed")
         if path.suffix.lower() == ".parquet":
             table.sink_parquet(file)
         else:
@@ -81,18 +83,31 @@ def write_flows(
                 file.write(to_csv(batch, header=False))
     if labeller:
         reading.tally.label_notes += labeller.unmatched()
-    elif several and not by_name and not label_column(columns, settings, str(path)):
-        reading.tally.label_notes.append(
-            f"The flows have no labels, since {names.doubt(sources)}. "
-            "To label them, pass --rules or --label-by-name."
-        )
     return rows, reading.tally
 
 
-def _labelled(chunk: pl.DataFrame, source: Source, rules: flows.Rules | None, by_name: bool) -> pl.DataFrame:
-    if rules:
-        written = chunk.get_column("label", default=None)
-        return chunk.with_columns(label=pl.coalesce(rules.label(chunk), written))
-    if by_name and source.file_label and not label_column(keyed(chunk).columns, Settings(), str(source)):
-        return chunk.with_columns(label=pl.lit(source.file_label))
-    return chunk
+def _ruled(chunk: pl.DataFrame, rules: flows.Rules | None) -> pl.DataFrame:
+    if not rules:
+        return chunk
+    return chunk.with_columns(label=pl.coalesce(rules.label(chunk), chunk.get_column("label", default=None)))
+
+
+def _labelled_by_name(chunks: Chunks, names: FileLabels, asked: bool, tally: flows.Tally) -> Chunks:
+    """The chunks that have no label column get their file's name, unless that would be an unsure guess."""
+
+    def needs_label(source: Source, chunk: pl.LazyFrame) -> bool:
+        columns = [key_of(title) for title in chunk.collect_schema()]
+        return bool(source.file_label) and not label_column(columns, Settings(), str(source))
+
+    unlabelled = [source for source, chunk in chunks if needs_label(source, chunk)]
+    doubt = "" if asked or not unlabelled else names.doubt(unlabelled)
+    if doubt:
+        tally.label_notes.append(
+            f"The names of the files were not written as labels: {doubt}. "
+            "To label the flows, pass --rules or --label-by-name."
+        )
+        return chunks
+    return [
+        (source, chunk.with_columns(label=pl.lit(source.file_label)) if needs_label(source, chunk) else chunk)
+        for source, chunk in chunks
+    ]

@@ -159,7 +159,6 @@ def test_json_lines_may_nest_omit_keys_and_hold_infinity(tmp_path):
         (HEADER.encode(), "has no rows"),
         (joined(*LINES).encode(), "has no header"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        (b"PK\x03\x04 a workbook", "save it as CSV"),
         (gzip.compress(CLEAN.encode())[:-40], "Cannot read"),
         (b"PAR1 cut off", "Cannot read"),
         (joined(HEADER, *LINES[:150], "1,2", *LINES[150:]).encode(), "line 152: it has 2 fields"),

@@ -154,4 +154,7 @@ def test_of_a_zeek_folder_the_connections_are_read_and_added_fields_are_named(tm
     (tmp_path / "rules.toml").write_text('default = "benign"')
     table = read(tmp_path, rules=str(tmp_path / "rules.toml"))
     assert table.sources == ("conn",)
-    assert table.notes == ["Fields of Zeek's log that were left out: ward."]
+    assert table.notes == [
+        f"Passed over {tmp_path / 'dns.log'}: a log of something other than flows.",
+        "Fields of Zeek's log that were left out: ward.",
+    ]

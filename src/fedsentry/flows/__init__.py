@@ -2,7 +2,7 @@
 
 from fedsentry.flows.blocks import Blocks, Stream
 from fedsentry.flows.community import with_community_id
-from fedsentry.flows.following import follow
+from fedsentry.flows.following import Follower, follow
 from fedsentry.flows.formats import flows_in, read_flows, recognise
 from fedsentry.flows.listening import listen
 from fedsentry.flows.rules import Rules, read_rules
@@ -10,6 +10,7 @@ from fedsentry.flows.tally import Tally
 
 __all__ = [
     "Blocks",
+    "Follower",
     "Rules",
     "Stream",
     "Tally",

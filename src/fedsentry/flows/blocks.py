@@ -1,10 +1,8 @@
 """Read a stream in large blocks without holding back what has already arrived."""
 
-import gzip
 import re
 import select
 import time
-import zlib
 from threading import Event
 from typing import Protocol
 
@@ -13,8 +11,8 @@ from fedsentry.flows.tally import Tally
 
 BLOCK_BYTES = 8 << 20
 HEAD_BYTES = 1 << 16
-# Binary, a JSON line, Zeek's line of fields, or a header and a row.
-_FIRST_RECORD = re.compile(rb"\0|^(\{|#fields\t).*\n|^[^#\n].*\n[^#\n].*\n", re.MULTILINE)
+# Enough of a binary format to tell which, a JSON line, Zeek's line of fields, or a header and a row.
+_FIRST_RECORD = re.compile(rb"\0[\0-\xff]{12}|^(\{.|#fields\t).*\n|^[^#\n].*\n[^#\n].*\n", re.MULTILINE)
 _GATHER_SECONDS = 0.25
 # Long enough for the writer of a full pipe to be scheduled again.
 _REFILL_SECONDS = 0.01
@@ -36,20 +34,21 @@ class Blocks:
         self.name = name
         self.tally = tally
         self.strict = strict
+        self.bytes_read = 0
         self._stream = stream
         self._stop = stop
         self._started = False
+        self._head: bytes | None = None
         self._unread = b""
         self._ended = False
         self._cut_off = False
 
-    def read(self) -> bytes:
-        """Wait for some bytes and return all that are ready, up to a block; b"" at the end."""
-        if self._unread:
-            block, self._unread = self._unread, b""
-            return block
-        parts = [self._read1(BLOCK_BYTES)]
-        room = BLOCK_BYTES - len(parts[0])
+    def read(self, size: int = 0) -> bytes:
+        """Wait for some bytes and return all that are ready, up to `size` or a block; b"" at the end."""
+        size = size or BLOCK_BYTES
+        parts = [self._unread[:size] or self._read1(size)]
+        self._unread = self._unread[size:]
+        room = size - len(parts[0])
         deadline = time.monotonic() + _GATHER_SECONDS
         while parts[-1] and room > 0 and time.monotonic() < deadline and self.ready(_REFILL_SECONDS):
             parts.append(self._read1(room))
@@ -58,7 +57,7 @@ class Blocks:
 
     def ready(self, seconds: float) -> bool | None:
         """Wait up to `seconds` for bytes or the end. None if the stream cannot tell."""
-        if self._has_ended() or isinstance(self._stream, gzip.GzipFile):
+        if self._unread or self._has_ended():
             return True
         if hasattr(self._stream, "ready"):
             return bool(self._stream.ready(seconds))
@@ -72,13 +71,14 @@ class Blocks:
 
         Of a stream that stalls, those up to its first record.
         """
-        head = b""
-        while len(head) < HEAD_BYTES and (block := self.read()):
-            head += block
-            if _FIRST_RECORD.search(head[:HEAD_BYTES]) and not self.ready(_REFILL_SECONDS):
-                break
-        self._unread = head
-        return head[:HEAD_BYTES]
+        if self._head is None:
+            head = b""
+            while len(head) < HEAD_BYTES and (block := self.read(HEAD_BYTES - len(head))):
+                head += block
+                if _FIRST_RECORD.search(head) and not self.ready(_REFILL_SECONDS):
+                    break
+            self._head = self._unread = head
+        return self._head
 
     def bad_lines(self, first: int, reason: str, count: int = 1) -> None:
         if self.strict:
@@ -106,7 +106,8 @@ class Blocks:
         except EOFError:
             self.note_cut_off()
             data = b""
-        except (OSError, zlib.error) as error:
+        except OSError as error:
             raise FedsentryError(f"Cannot read {self.name}: {error}. Make a fresh copy of it.") from error
         self._ended = not data
+        self.bytes_read += len(data)
         return data

@@ -1,132 +1,131 @@
-"""CSV, TSV and their kin, as people save them."""
+"""CSV, TSV and their kin, as people save them: with titles, with footers, and joined end to end."""
 
-import csv
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
 from itertools import chain
 
 import polars as pl
 
-from fedsentry.errors import FedsentryError
-from fedsentry.traffic.decimals import decimal_mark, plain_numbers
-from fedsentry.traffic.header import Header, find_header
-from fedsentry.traffic.names import key_of
-from fedsentry.traffic.stream import Stream, titled
+from fedsentry.errors import FedsentryError, listing
+from fedsentry.traffic import footer
+from fedsentry.traffic.header import SAMPLE_LINES, SEPARATORS, Header, find_header, header_of, is_word
+from fedsentry.traffic.rows import RowParser
+from fedsentry.traffic.stream import Stream, check_width
 from fedsentry.traffic.text import line_blocks
+
+MOST_HEADER_CHANGES = 1_000
+TITLES = "lines of titles above a header"
+REPEATED_HEADERS = "repeated headers"
+
+_HAS_NUMBER = rf'(^|[{SEPARATORS}]) *"?[-+]?\.?\d[\d.:/ TZeE+-]*"? *($|[{SEPARATORS}])'
 
 
 def read(stream: Stream) -> Iterator[pl.DataFrame]:
+    """Chunks of rows. Each has the columns of the header that is nearest above it."""
     blocks = line_blocks(stream.source, quoted=True)
     first = next(blocks, "")
-    header = find_header(first, stream.name, stream.reading.header)
-    line, mark = header.lines, None
-    schema = dict.fromkeys(map(str, range(len(header.names))), pl.String())
-    typed: dict[str, pl.DataType] | None = None
-    for block in chain([first.split("\n", line)[-1]], blocks):
-        if typed is None and block:
-            sample = _parse(block[: block.find("\n", 1 << 16) + 1 or None], header, schema)
-            if sample is not None:
-                mark = mark or _mark_if_plain(sample, header, stream)
-                typed = _numeric_columns(sample, header, stream) if mark == "." else None
-        frame = _parse(block, header, typed) if typed else None
-        lines = block.count("\n") if frame is None else frame.height
-        if frame is None:
-            frame = _parse(block, header, schema)
-            if frame is None:
-                frame = _parse_slowly(block, header, line, stream)
-            mark = mark or decimal_mark(frame, header.separator, stream.name)
-        if stream.reading.header and all(dtype == pl.String for dtype in frame.dtypes):
-            frame = _without_headers(frame, header)
-        line += lines
-        frame = _without_blanks(frame)
-        yield titled(plain_numbers(frame, mark or ".") if pl.String in frame.dtypes else frame, header.names)
+    start = find_header(first, stream.name, stream.reading.header)
+    stream.leave_out(TITLES, start.titles)
+    reader = _Reader(stream, start.header, start.lines)
+    for block in chain([first.split("\n", start.lines)[-1]], blocks):
+        yield from reader.feed(block)
+    reader.finish()
 
 
-def _parse(
-    block: str, header: Header, schema: dict[str, pl.String] | dict[str, pl.DataType]
-) -> pl.DataFrame | None:
-    """The block, if each line is one full row that fits `schema`. Polars would pad a short row silently."""
-    quoted = '"' in block
-    if quoted and f'{header.separator} "' in block:
-        return None
-    try:
-        frame = pl.read_csv(block.encode(), has_header=False, separator=header.separator, schema=schema)
-    except pl.exceptions.PolarsError:
-        return None
-    # Counting costs as much as parsing, so it is left for where a row may be short or may span lines.
-    if quoted or frame.to_series(-1).has_nulls() or block.startswith("\n"):
-        lines = block.count("\n")
-        if frame.height != lines or block.count(header.separator) != lines * (len(schema) - 1):
-            return None
-    return frame
+class _Reader:
+    def __init__(self, stream: Stream, header: Header, lines_read: int) -> None:
+        self._stream = stream
+        self._parser = RowParser(header, stream)
+        self._lines_read = lines_read
+        self._header_changes = 0
+        self._held = ""  # a footer, unless rows follow it
 
+    @property
+    def _header(self) -> Header:
+        return self._parser.header
 
-def _parse_slowly(block: str, header: Header, line: int, stream: Stream) -> pl.DataFrame:
-    width, rows = len(header.names), []
-    needed = max(n for n, name in enumerate(header.names) if name.strip()) + 1
-    lines = block.split("\n")[:-1]
-    start = 0
-    while start < len(lines):
-        reader = csv.reader(
-            (lines[n] + "\n" for n in range(start, len(lines))),
-            delimiter=header.separator,
-            skipinitialspace=True,
+    def feed(self, block: str) -> Iterator[pl.DataFrame]:
+        text = self._held + block
+        cells = self._parser.quickly(self._hold_footer(text))
+        if cells is not None:
+            self._lines_read += cells.height
+            yield self._parser.rows(cells)
+            return
+        if self._stream.reading.header:
+            text = yield from self._follow_headers(text)
+        yield self._carefully(self._hold_footer(text))
+
+    def finish(self) -> None:
+        self._count_footer(self._held)
+
+    def _hold_footer(self, text: str) -> str:
+        start = footer.footer_start(text, self._header)
+        self._held = text[start:]
+        return text[:start]
+
+    def _count_footer(self, text: str) -> None:
+        self._stream.leave_out(footer.LEFT_OUT, sum(bool(line.strip()) for line in text.split("\n")))
+
+    def _carefully(self, text: str) -> pl.DataFrame:
+        cells = self._parser.carefully(text, self._lines_read)
+        self._lines_read += text.count("\n")
+        return self._parser.rows(cells)
+
+    def _follow_headers(self, text: str) -> Generator[pl.DataFrame, None, str]:
+        """Yield the rows above the last change of header, and return the text below it.
+
+        Repeated headers, and the footers above them, become blank lines.
+        """
+        series = pl.Series([text]).str.split("\n")[0]
+        is_repeat = series == self._header.separator.join(self._header.names)
+        has_names = series.str.contains(r"\p{L}") & series.str.contains(f"[{SEPARATORS}]")
+        suspects = (has_names & (is_repeat | ~series.str.contains(_HAS_NUMBER))).arg_true().to_list()
+        if not suspects:
+            return text
+        lines = series.to_list()
+        is_quoted = (series.str.count_matches('"', literal=True).cum_sum() % 2 == 1).to_list()
+        parts = []
+        start = 0
+        for n in suspects:
+            found = header_of(lines[n], [])
+            if not (_shares_names(found, self._header) or (not is_quoted[n] and self._is_foreign(found))):
+                continue
+            above = "\n".join([*lines[start:n], ""])
+            end = footer.footer_start(above, self._header)
+            self._count_footer(above[end:])
+            self._stream.leave_out(REPEATED_HEADERS, 1)
+            parts.append(above[:end] + "\n" * (above.count("\n", end) + 1))
+            start = n + 1
+            if (found.separator, found.keys) != (self._header.separator, self._header.keys):
+                yield self._carefully("".join(parts))
+                parts = []
+                self._change_header(header_of(lines[n], lines[start : start + SAMPLE_LINES]))
+        return "".join(parts) + "\n".join(lines[start:])
+
+    def _is_foreign(self, found: Header) -> bool:
+        """Whether a line that would pass for a row is the header of some other table."""
+        return (
+            len(self._header.numeric) > 1
+            and len(set(found.keys)) == len(found.names) == len(self._header.names)
+            and all(map(is_word, found.names))
         )
-        good, reason = 0, ""
-        try:
-            for cells in reader:
-                if len(cells) == width or (len(cells) >= needed and not "".join(cells[width:]).strip()):
-                    rows.append((cells + [""] * width)[:width])
-                elif "".join(cells).strip():
-                    reason = f"it has {len(cells)} fields and the header has {width}"
-                    break
-                good = reader.line_num
-        except csv.Error:
-            reason = "it has a cell that is too long"
-        if not reason:
-            break
-        if reader.line_num > good + 1:
-            reason = "a quote in it is never closed"
-        # Reading goes on at the next line, so that a stray quote costs no other row.
-        start += good + 1
-        stream.bad_line(line + start, reason)
-    return pl.DataFrame(rows, dict.fromkeys(map(str, range(width)), pl.String), orient="row")
+
+    def _change_header(self, header: Header) -> None:
+        name = self._stream.name
+        check_width(len(header.names), name)
+        others = sorted((set(header.keys) ^ set(self._header.keys)) - {""})
+        if self._stream.reading.strict and others:
+            raise FedsentryError(
+                f"{name}, line {self._lines_read}: a table with other columns starts here, and only one of "
+                f"the two has {listing(others)}. Give each table in a file of its own."
+            )
+        self._header_changes += 1
+        if self._header_changes > MOST_HEADER_CHANGES:
+            raise FedsentryError(
+                f"{name} changes its header over {MOST_HEADER_CHANGES:,} times. Give its rows one layout."
+            )
+        self._parser = RowParser(header, self._stream)
 
 
-def _mark_if_plain(sample: pl.DataFrame, header: Header, stream: Stream) -> str | None:
-    """With commas between them, unquoted cells cannot hold a decimal comma."""
-    if header.separator == ",":
-        return "."
-    with suppress(FedsentryError):  # The whole block may settle what its first lines leave open.
-        return decimal_mark(sample, header.separator, stream.name)
-    return None
-
-
-def _numeric_columns(sample: pl.DataFrame, header: Header, stream: Stream) -> dict[str, pl.DataType]:
-    """A schema that is only a short cut: a block that does not fit it is read as text."""
-    misfits = sample.select(
-        (pl.all().is_not_null() & pl.all().cast(pl.Float64, strict=False).is_null()).any()
-    )
-    return {
-        column: pl.String() if misfit or key_of(name) in stream.reading.text_columns else pl.Float64()
-        for column, name, misfit in zip(sample.columns, header.names, misfits.row(0), strict=True)
-    }
-
-
-def _without_headers(frame: pl.DataFrame, header: Header) -> pl.DataFrame:
-    """Files that were joined end to end repeat their header."""
-    named = [(str(n), name.strip().lower()) for n, name in enumerate(header.names) if name.strip()]
-    repeats = [pl.col(n).str.strip_chars().str.to_lowercase().eq_missing(name) for n, name in named[-3:]]
-    return frame.filter(~pl.all_horizontal(repeats))
-
-
-def _without_blanks(frame: pl.DataFrame) -> pl.DataFrame:
-    if any(series.dtype.is_numeric() and not series.has_nulls() for series in frame):
-        return frame
-    blank = [
-        pl.col(column).str.strip_chars().fill_null("") == ""
-        if dtype == pl.String
-        else pl.col(column).is_null()
-        for column, dtype in frame.schema.items()
-    ]
-    return frame.filter(~pl.all_horizontal(blank))
+def _shares_names(found: Header, header: Header) -> bool:
+    names = set(header.keys) - {""}
+    return 2 * len(names & set(found.keys)) > max(len(names), 2)

@@ -3,122 +3,178 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 from fedsentry.errors import FedsentryError
 from fedsentry.traffic.cells import MISSING
+from fedsentry.traffic.names import key_of
+from fedsentry.traffic.stream import check_width
 
 SEPARATORS = ",;\t|"
-_LINES = 100
-_NUMBER = re.compile(r"\s*[-+]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|0x[\da-f]+|inf|infinity)\s*", re.IGNORECASE)
+SAMPLE_LINES = 100
+NUMBER = re.compile(r"\s*[-+]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|0x[\da-f]+|inf|infinity)\s*", re.IGNORECASE)
 # A number, an address, a date or a time.
 _VALUE = re.compile(r"\s*[-+]?\d[\d.,:/ TZ+-]*")
+_SPACED_WORDS = re.compile(r"\S +\S+ +\S")
 
 
 @dataclass(frozen=True)
 class Header:
+    """How the lines of one table are laid out."""
+
     separator: str
     names: list[str]
+    numeric: list[int]  # the columns whose first rows hold numbers
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """The names, as columns are matched."""
+        return [key_of(name) for name in self.names]
+
+    def fits(self, cells: list[str]) -> bool:
+        """Whether these are the cells of one row. Separators at a line's end do not count."""
+        return len(cells) >= self._named_width and not "".join(cells[len(self.names) :]).strip()
+
+    @cached_property
+    def _named_width(self) -> int:
+        return max(n for n, name in enumerate(self.names) if name.strip()) + 1
+
+
+class TableStart(NamedTuple):
+    """What comes before a table's first row."""
+
+    header: Header
     lines: int  # up to and with the header's own
+    titles: int  # how many of them hold text above the header
 
 
-def find_header(block: str, name: str, expected: bool) -> Header:
+class _Record(NamedTuple):
+    line: int  # its last
+    cells: list[str]
+
+
+def find_header(block: str, name: str, expected: bool) -> TableStart:
     """The header at the start of `block`. If none is `expected`, the columns are named by number."""
-    lines = [line + "\n" for line in block[: 1 << 21].split("\n", _LINES)[:-1]] or [block]
+    lines = block[: 1 << 21].split("\n", SAMPLE_LINES)[:-1] or [block]
     if "\0" in lines[0]:
         raise FedsentryError(f"{name} is not UTF-8 text. Save it as CSV UTF-8, JSON lines or Parquet.")
     separator = max(SEPARATORS, key=lambda each: _fit(_records(lines, each)))
     records = _records(lines, separator)
     width = _fit(records)[1]
-    if records and not expected:
-        return _numbered(records, separator, width, name)
+    check_width(width, name)
+    if width == 1 and records and all(_SPACED_WORDS.search(record.cells[0]) for record in records):
+        raise FedsentryError(
+            f"{name} is text with no comma, semicolon, tab or bar between its columns. Save it as CSV."
+        )
     # Titles and group names fill few cells, even where a spreadsheet pads them with separators.
-    first = next((n for n, (_, cells) in enumerate(records) if 2 * _filled(cells) > width), None)
-    if first is None:
+    first = next((n for n, record in enumerate(records) if 2 * filled(record.cells) > width), None)
+    if not records or (expected and first is None):
         raise FedsentryError(f"{name} is empty. Give a table with a header and at least one row.")
-    (line, names), below = records[first], records[first + 1 :]
-    if _is_row(names, [cells for _, cells in below]):
+    first = first or 0
+    line, names = records[first]
+    below = [record.cells for record in records[first + 1 :]]
+    numeric = _numeric_columns(below, len(names))
+    is_row = _is_row(names, below, numeric)
+    if not expected:
+        if numeric and not is_row:
+            raise FedsentryError(f"{name} has a header: line {line} holds names. Leave out --no-header.")
+        return TableStart(Header(separator, [str(n + 1) for n in range(width)], numeric[:width]), 0, 0)
+    if is_row:
         raise FedsentryError(
             f"{name} has no header: line {line} looks like a row. "
             "Pass --no-header to name the columns 1, 2, ..., or add a line of column names."
         )
-    if len(below) > 2 and _is_second_header(below[0][1], names, [cells for _, cells in below[1:]]):
+    if len(below) > 2 and _is_second_header(below[0], names, below[1:]):
         raise FedsentryError(
-            f"{name} has two header rows: line {below[0][0]} holds words above columns of numbers. "
-            "Keep the row with the column names and remove the other."
+            f"{name} has two header rows: line {records[first + 1].line} holds words above columns of "
+            "numbers. Keep the row with the column names and remove the other."
         )
-    return Header(separator, names, line)
+    check_width(len(names), name)
+    start = line - sum(cell.count("\n") for cell in names) - 1
+    return TableStart(Header(separator, names, numeric), line, filled(lines[:start]))
 
 
-def _numbered(records: list[tuple[int, list[str]]], separator: str, width: int, name: str) -> Header:
-    (line, first), *below = records
-    rows = [cells for _, cells in below]
-    if _cells_above_numbers(first, rows) and not _is_row(first, rows):
-        raise FedsentryError(f"{name} has a header: line {line} holds column names. Leave out --no-header.")
-    return Header(separator, [str(n + 1) for n in range(width)], 0)
+def header_of(line: str, below: Sequence[str]) -> Header:
+    """The header that `line` is, given the lines `below` it."""
+    separator = max(SEPARATORS, key=line.count)
+    names = cells_of(line, separator)
+    rows = [record.cells for record in _records(below, separator)]
+    return Header(separator, names, _numeric_columns(rows, len(names)))
 
 
-def _is_row(first: list[str], below: list[list[str]]) -> bool:
-    """Whether the first record is like those below it, and so no header."""
-    below = [cells for cells in below if cells != first]
-    numbers = [cell.strip() for cell in first if _NUMBER.fullmatch(cell)]
-    # Pandas names columns 0, 1, 2, ...
-    counts_up = len(numbers) > 1 and numbers == [str(n) for n in range(len(numbers))]
-    if 2 * len(numbers) > len(first) and not counts_up:
-        return True
-    if any(map(_is_word, _cells_above_numbers(first, below))):
-        return False
-    recurs = any(
-        cell == above and _is_word(cell) for cells in below for cell, above in zip(cells, first, strict=False)
-    )
-    return recurs or (any(map(_VALUE.fullmatch, first)) and not counts_up)
-
-
-def _cells_above_numbers(record: list[str], below: list[list[str]]) -> list[str]:
-    """The record's cells in the columns that hold numbers, and no words, in the records below it."""
-    above = []
-    for n, cell in enumerate(record):
-        column = [cells[n] for cells in below if len(cells) >= len(record) and cells[n] != cell]
-        if any(map(_NUMBER.fullmatch, column)) and not any(map(_is_word, column)):
-            above.append(cell)
-    return above
-
-
-def _is_word(cell: str) -> bool:
-    return cell.strip().lower() not in MISSING and not _NUMBER.fullmatch(cell)
-
-
-def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def cells_of(line: str, separator: str) -> list[str]:
+    """The cells of one line, or none if it cannot be parsed."""
     try:
-        return [(reader.line_num, cells) for cells in islice(reader, _LINES) if _filled(cells)]
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     except csv.Error:
         return []
 
 
-def _filled(cells: list[str]) -> int:
+def filled(cells: list[str]) -> int:
+    """How many of the cells are not blank."""
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _fit(records: list[tuple[int, list[str]]]) -> tuple[float, int]:
+def is_word(cell: str) -> bool:
+    """Whether the cell is neither a number nor missing."""
+    return cell.strip().lower() not in MISSING and not NUMBER.fullmatch(cell)
+
+
+def _is_row(first: list[str], below: list[list[str]], numeric: list[int]) -> bool:
+    """Whether the first record is like those below it, and so no header."""
+    numbers = [cell.strip() for cell in first if NUMBER.fullmatch(cell)]
+    # Pandas names columns 0, 1, 2, ...
+    counts_up = len(numbers) > 1 and numbers == [str(n) for n in range(len(numbers))]
+    if 2 * len(numbers) > len(first) and not counts_up:
+        return True
+    words = [(n, cell) for n, cell in enumerate(first) if is_word(cell)]
+    others = [cells for cells in below if len(cells) >= len(first) and set(cells) != set(first)]
+    recurring = sum(any(cells[n] == cell for cells in others) for n, cell in words)
+    above_numbers = sum(n in numeric for n, _ in words)
+    if recurring or above_numbers:
+        return recurring >= above_numbers and (bool(numbers) or not above_numbers)
+    return any(map(_VALUE.fullmatch, first)) and not counts_up
+
+
+def _numeric_columns(rows: list[list[str]], width: int) -> list[int]:
+    """The columns that hold more numbers than words."""
+    columns = zip(*(cells[:width] for cells in rows if len(cells) >= width), strict=True)
+    return [
+        n
+        for n, column in enumerate(columns)
+        if sum(bool(NUMBER.fullmatch(cell)) for cell in column) > sum(map(is_word, column))
+    ]
+
+
+def _records(lines: Sequence[str], separator: str) -> list[_Record]:
+    reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
+    records = []
+    try:
+        for cells in islice(reader, SAMPLE_LINES):
+            if "".join(cells).strip():
+                records.append(_Record(reader.line_num, cells))  # noqa: PERF401
+    except csv.Error:
+        pass  # The records before a cell that is too long still tell the layout.
+    return records
+
+
+def _fit(records: list[_Record]) -> tuple[float, int]:
     """The share of records that have the commonest width above one, and that width."""
-    widths = Counter(len(cells) for _, cells in records if len(cells) > 1)
+    widths = Counter(len(record.cells) for record in records if len(record.cells) > 1)
     width = max(widths, key=lambda each: (widths[each], each), default=1)
     # A header may lack the separator that ends each of its rows.
     return (widths[width] + widths[width - 1]) / max(len(records), 1), width
 
 
 def _is_second_header(row: list[str], names: list[str], below: list[list[str]]) -> bool:
-    given = (
+    given = [
         cell
         for n, cell in enumerate(row)
         if cell.strip().lower() not in MISSING
-        and all(n < len(cells) and _NUMBER.fullmatch(cells[n]) for cells in below)
-    )
-    words = 0
-    for cell in given:
-        if _NUMBER.fullmatch(cell):
-            return False
-        words += 1
-    return row != names and words > 1
+        and all(n < len(cells) and NUMBER.fullmatch(cells[n]) for cells in below)
+    ]
+    return set(row) != set(names) and len(given) > 1 and all(map(is_word, given))

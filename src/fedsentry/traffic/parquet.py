@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from fedsentry.traffic.stream import Stream, flattened
+from fedsentry.traffic.expansion import memory_for
+from fedsentry.traffic.stream import Stream, check_width, flattened
 
 _CELLS_A_CHUNK = 1 << 23
+_ROWS_A_CHUNK = 1 << 18
 
 
 def recognise(head: bytes) -> bool:
@@ -14,8 +16,12 @@ def recognise(head: bytes) -> bool:
 
 
 def read(stream: Stream) -> Iterator[pl.DataFrame]:
-    table = pl.scan_parquet(stream.file, glob=False, hive_partitioning=False)
+    table = pl.scan_parquet(stream.seekable_file(), glob=False, hive_partitioning=False)
+    check_width(table.collect_schema().len(), stream.name)
+    width = flattened(pl.DataFrame(schema=table.collect_schema())).width
     rows = table.select(pl.len()).collect().item()
-    step = _CELLS_A_CHUNK // max(1, table.collect_schema().len())
+    if stream.reading.strict:
+        stream.reading.expansion.check_room(stream.name, memory_for(rows, table.collect_schema()))
+    step = min(_ROWS_A_CHUNK, _CELLS_A_CHUNK // max(1, width))
     for start in range(0, max(rows, 1), step):
         yield flattened(table.slice(start, step).collect())

@@ -1,4 +1,4 @@
-"""Files, folders and globs to a list of files."""
+"""Files, folders, archives and globs to a list of files."""
 
 import glob
 from collections.abc import Iterable
@@ -6,58 +6,46 @@ from pathlib import Path
 
 from fedsentry.errors import FedsentryError
 from fedsentry.flows import Tally
-from fedsentry.traffic.formats import kind_of_flows
+from fedsentry.traffic.endings import in_order, stem_of
+from fedsentry.traffic.folders import data_files, is_like_folder
 from fedsentry.traffic.idx import is_label_file
 
-SUFFIXES = (
-    *(".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".binetflow", "-ubyte"),
-    *(".pcap", ".pcapng", ".cap", ".labeled"),
-)
+__all__ = ["find_files", "stem_of"]
 
 
 def find_files(patterns: Iterable[str], tally: Tally | None = None) -> list[Path]:
-    """Each file once, in the order given. A folder's or a glob's files are sorted by path."""
+    """Each file once, in the order given. A folder's or a glob's files are sorted by path.
+
+    What a folder or an archive holds besides data is named in `tally`.
+    """
     files: dict[Path, Path] = {}
+    passed_over: dict[Path, str] = {}
     for pattern in patterns:
-        given = Path(pattern).expanduser()
-        # Path.glob takes no absolute pattern.
-        matches = [given] if given.exists() else sorted(map(Path, glob.glob(str(given), recursive=True)))  # noqa: PTH207
-        if not matches or not pattern:
-            raise FedsentryError(f"There is no file or folder {pattern}. Check the path.")
-        found = [file for match in matches for file in (_inside(match) if match.is_dir() else [match])]
-        found = [file for file in found if not is_label_file(file)]
+        found: list[Path] = []
+        others: dict[Path, str] = {}
+        for match in _matches(pattern):
+            if is_like_folder(match):
+                found += data_files(match, others)
+            elif not is_label_file(match):
+                found.append(match)
         if not found:
+            notes = Tally(passed_over={str(path): reason for path, reason in others.items()}).notes()
             raise FedsentryError(
-                f"{pattern} holds no data file. Name the files, or end them in {', '.join(SUFFIXES)}."
+                " ".join([f"{pattern} holds no data file.", *notes, "Give tables, captures or flow logs."])
             )
+        passed_over |= others
         for file in found:
             files.setdefault(file.resolve(), file)
+    if tally is not None:
+        named = set(files.values())
+        tally.passed_over |= {str(path): reason for path, reason in passed_over.items() if path not in named}
     return list(files.values())
 
 
-def stem_of(path: Path) -> str:
-    """The file's name without the endings that tell its format."""
-    name = path.name
-    while name.lower().endswith(ending := (*SUFFIXES, ".gz", ".txt", ".log")):
-        name = name[: -len(next(each for each in ending if name.lower().endswith(each)))]
-    return name or path.name
-
-
-def _is_data(path: Path) -> bool:
-    name = path.name.lower().removesuffix(".gz")
-    if name.endswith(".log"):
-        # Zeek writes a dozen other logs beside conn.log.
-        return kind_of_flows(path) is not None
-    return name.endswith(SUFFIXES)
-
-
-def _inside(folder: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.is_file()
-        and _is_data(path)
-        and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
-        # A run that was written into the data's folder is not data.
-        and not (path.parent / "config.toml").exists()
-    )
+def _matches(pattern: str) -> list[Path]:
+    given = Path(pattern).expanduser()
+    # Path.glob takes no absolute pattern.
+    matches = [given] if given.exists() else map(Path, glob.glob(str(given), recursive=True))  # noqa: PTH207
+    if not pattern or not (matches := sorted(matches, key=in_order)):
+        raise FedsentryError(f"There is no file or folder {pattern}. Check the path.")
+    return matches

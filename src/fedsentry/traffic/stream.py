@@ -1,17 +1,23 @@
 """What the reader of a format is given."""
 
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from threading import Event
+from threading import Event, Lock
 
 import polars as pl
 
 from fedsentry.errors import FedsentryError
 from fedsentry.flows import Blocks, Tally
+from fedsentry.traffic.expansion import Expansion
 from fedsentry.traffic.names import key_of
 
 MAX_COLUMNS = 5_000
+EMPTY_ROWS = "rows with no value in them"
+
+# Tables are read side by side, into one tally.
+_TALLY_LOCK = Lock()
 
 
 @dataclass
@@ -24,46 +30,59 @@ class Reading:
     strict: bool = True  # a bad line is an error, and not only counted
     tally: Tally = field(default_factory=Tally)
     stop: Event | None = None  # ends the inputs early
+    expansion: Expansion = field(default_factory=Expansion)
 
 
 @dataclass
 class Stream:
+    """One input, unpacked."""
+
     source: Blocks
     path: Path | None  # None for a pipe
-    head: bytes  # the first bytes, which `source` still returns
     reading: Reading
+    seekable_file: Callable[[], Path]  # the same bytes, for a format that is read from its end
 
     @property
     def name(self) -> str:
         return self.source.name
 
-    @property
-    def file(self) -> Path:
-        if self.path is None:
-            raise FedsentryError(
-                f"{self.name} is in a format that cannot be streamed. Name its file instead."
-            )
-        return self.path
-
     def bad_line(self, line: int, reason: str) -> None:
         self.source.bad_lines(line, reason)
 
+    def leave_out(self, cause: str, lines: int) -> None:
+        """Count sound lines that are no rows."""
+        if lines:
+            with _TALLY_LOCK:
+                self.reading.tally.left_out[cause] += lines
+
+
+def check_width(columns: int, name: str) -> None:
+    """Refuse a table that has too many columns."""
+    if columns > MAX_COLUMNS:
+        raise FedsentryError(
+            f"{name} has {columns:,} columns or more, and the limit is {MAX_COLUMNS:,}. Give fewer."
+        )
+
 
 def titled(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
-    """Name the columns so that no two share a key. A repeated name gains `.1`, `.2`, as in pandas."""
-    if len(names) > MAX_COLUMNS:
-        raise FedsentryError(f"The table has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}.")
+    """Name the columns so that no two share a key."""
+    check_width(len(names), "The table")
+    frame = frame.clone()
+    frame.columns = list(unique_titles(names).values())
+    return frame
+
+
+def unique_titles(names: Iterable[str]) -> dict[str, str]:
+    """A title for each name, by its key. A repeated name gains `.1`, `.2`, as in pandas."""
     titles: dict[str, str] = {}
+    repeats: Counter[str] = Counter()
     for place, name in enumerate(names):
         title = base = name.strip() if key_of(name) else f"Unnamed: {place}"
-        repeat = 0
         while key_of(title) in titles:
-            repeat += 1
-            title = f"{base}.{repeat}"
+            repeats[key_of(base)] += 1
+            title = f"{base}.{repeats[key_of(base)]}"
         titles[key_of(title)] = title
-    frame = frame.clone()
-    frame.columns = list(titles.values())
-    return frame
+    return titles
 
 
 def flattened(frame: pl.DataFrame) -> pl.DataFrame:

@@ -1,0 +1,165 @@
+"""The lines under one header, as rows."""
+
+import csv
+import re
+from contextlib import suppress
+
+import polars as pl
+
+from fedsentry.errors import FedsentryError
+from fedsentry.traffic import footer
+from fedsentry.traffic.decimals import decimal_mark, plain_numbers
+from fedsentry.traffic.header import Header, is_word
+from fedsentry.traffic.stream import EMPTY_ROWS, Stream, titled
+from fedsentry.traffic.text import count_of
+
+MOST_LINES_A_ROW = 256
+_SAMPLE_CHARACTERS = 1 << 16
+_Schema = dict[str, pl.DataType]
+
+
+class RowParser:
+    """Polars parses the blocks in which each line is a row. Python's parser takes the others."""
+
+    def __init__(self, header: Header, stream: Stream) -> None:
+        self.header = header
+        self._stream = stream
+        self._as_text: _Schema = {str(n): pl.String() for n in range(len(header.names))}
+        self._typed: _Schema | None = None
+        self._mark: str | None = None  # the decimal mark, once it is known
+        self._sums = footer.Sums(header)
+
+    def quickly(self, block: str) -> pl.DataFrame | None:
+        """The block's cells, if each line is a row with numbers where the first rows have them.
+
+        No line of such a block is a header.
+        """
+        if self._typed is None and block:
+            self._typed = self._guess_schema(block)
+        return self._parse(block, self._typed) if self._typed else None
+
+    def carefully(self, block: str, lines_before: int) -> pl.DataFrame:
+        """The block's cells as text. Its bad lines are reported."""
+        has_blanks = "\n\n" in block or block.startswith("\n")
+        frame = self._parse(re.sub("\n\n+", "\n", block).lstrip("\n") if has_blanks else block, self._as_text)
+        if frame is None:
+            frame = self._parse_slowly(block, lines_before)
+        self._mark = self._mark or decimal_mark(frame, self.header.separator, self._stream.name)
+        return frame
+
+    def rows(self, cells: pl.DataFrame) -> pl.DataFrame:
+        """Parsed cells under their names, with plain numbers, and without empty rows or a last of totals."""
+        frame = _without_empty_rows(cells)
+        self._stream.leave_out(EMPTY_ROWS, cells.height - frame.height)
+        if pl.String in frame.dtypes:
+            frame = plain_numbers(frame, self._mark or ".")
+        if self._sums.ends_in_total(frame):
+            self._stream.leave_out(footer.LEFT_OUT, 1)
+            frame = frame[:-1]
+        return titled(frame, self.header.names)
+
+    def _parse(self, block: str, schema: _Schema) -> pl.DataFrame | None:
+        """The block, if each line is one full row that fits `schema`."""
+        separator = self.header.separator
+        if not block:
+            return pl.DataFrame(schema=schema)
+        data = block.encode()
+        lines = count_of(b"\n", data)
+        # Polars would pad a short row silently.
+        if count_of(separator.encode(), data) != lines * (len(schema) - 1) or b"\0" in data:
+            return None
+        if b'"' in data and not _is_plainly_quoted(block, separator):
+            return None
+        try:
+            frame = pl.read_csv(data, has_header=False, separator=separator, schema=schema)
+        except pl.exceptions.PolarsError:
+            return None
+        return frame if frame.height == lines else None
+
+    def _parse_slowly(self, block: str, lines_before: int) -> pl.DataFrame:
+        width = len(self.header.names)
+        lines = block.split("\n")[:-1]
+        rows = []
+        start = 0
+        while start < len(lines):
+            cells, length = self._record(lines, start)
+            if cells is not None and not "".join(cells).strip():
+                self._stream.leave_out(EMPTY_ROWS, bool(lines[start].strip()))
+            elif cells is not None and self.header.fits(cells):
+                rows.append((cells + [""] * width)[:width])
+            else:
+                self._stream.bad_line(lines_before + start + 1, _fault(cells, length, width))
+                # Reading goes on at the next line, so that a stray quote costs no other row.
+                length = 1
+            start += length
+        return pl.DataFrame(rows, self._as_text, orient="row")
+
+    def _record(self, lines: list[str], start: int) -> tuple[list[str] | None, int]:
+        """The cells of the record at `start`, or None if it is broken, and how many lines it takes."""
+        line = lines[start]
+        if line.startswith("\0"):
+            return None, 1
+        if '"' not in line:
+            cells = line.split(self.header.separator)
+            return [cell.lstrip(" ") for cell in cells] if " " in line else cells, 1
+        end = min(start + MOST_LINES_A_ROW, len(lines))
+        # A reader that asks for one line more is still inside quotes.
+        texts = (lines[n] + "\n" if n < end else "\n" for n in range(start, end + 1))
+        reader = csv.reader(texts, delimiter=self.header.separator, skipinitialspace=True)
+        try:
+            cells = next(reader)
+        except csv.Error:
+            return None, reader.line_num
+        return cells if start + reader.line_num <= end else None, reader.line_num
+
+    def _guess_schema(self, block: str) -> _Schema | None:
+        """A schema that is only a short cut: a block that does not fit it is read as text."""
+        sample = self._parse(block[: block.find("\n", _SAMPLE_CHARACTERS) + 1 or None], self._as_text)
+        if sample is None:
+            return None
+        # With commas between them, unquoted cells cannot hold a decimal comma.
+        if self.header.separator == ",":
+            self._mark = self._mark or "."
+        with suppress(FedsentryError):  # The whole block may settle what its first lines leave open.
+            self._mark = self._mark or decimal_mark(sample, self.header.separator, self._stream.name)
+        if self._mark != ".":
+            return None
+        has_words = sample.select(
+            (pl.all().is_not_null() & pl.all().cast(pl.Float64, strict=False).is_null()).any()
+        ).row(0)
+        is_text = [
+            words or key in self._stream.reading.text_columns
+            for words, key in zip(has_words, self.header.keys, strict=True)
+        ]
+        # Only a word in a column of numbers would give a second header away.
+        numeric_names = [name for name, text in zip(self.header.names, is_text, strict=True) if not text]
+        if self._stream.reading.header and not any(map(is_word, numeric_names)):
+            return None
+        return {str(n): pl.String() if text else pl.Float64() for n, text in enumerate(is_text)}
+
+
+def _is_plainly_quoted(block: str, separator: str) -> bool:
+    """Whether quotes only enclose whole cells. Polars and Python part ways over any others."""
+    between = re.escape(separator) if separator == "|" else separator
+    cell = f'(?:"(?:[^"\n{between}]|"")*"|[^"\n{between}]*)'
+    return bool(pl.Series([block]).str.contains(f"\\A(?:{cell}[\n{between}])*\\z").item())
+
+
+def _fault(cells: list[str] | None, lines: int, width: int) -> str:
+    if lines > 1:
+        return "a quote in it is never closed"
+    if cells is None:
+        return "it starts with a NUL, or has a cell that is too long"
+    return f"it has {len(cells)} fields and the header has {width}"
+
+
+def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
+    if any(series.dtype.is_numeric() and not series.has_nulls() for series in frame):
+        return frame
+    blank = [
+        pl.col(column).str.strip_chars().fill_null("") == ""
+        if dtype == pl.String
+        else pl.col(column).is_null()
+        for column, dtype in frame.schema.items()
+    ]
+    return frame.filter(~pl.all_horizontal(blank))

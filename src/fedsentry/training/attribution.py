@@ -12,14 +12,18 @@ from numpy.typing import NDArray
 
 from fedsentry.algorithms.parts import Vector
 from fedsentry.features.encoder import Inputs, expand
+from fedsentry.models import Params
 from fedsentry.runs.model_file import Card
 from fedsentry.traffic.cells import Rows
 from fedsentry.training.examples import Examples
 from fedsentry.training.kernel import Kernel, kernel_for
 
 MEAN_ROWS = 64
-_BLOCK = 16
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(32)
+_BLOCK = 32
+_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(32)
+# The path's two ends go along for their scores, with no weight in the integral.
+_ALONG = np.r_[0, (_NODES + 1) / 2, 1].astype(np.float32)
+_WEIGHTS = np.r_[0, _NODE_WEIGHTS / 2, 0].astype(np.float32)
 _expand = jax.jit(expand)
 
 
@@ -61,19 +65,34 @@ def _block(card: Card, examples: Examples, rows: Rows, size: int) -> NDArray[np.
 def _integrate(
     kernel: Kernel, model: Array, inputs: Inputs | None, packed: Array, baseline: Array, benign: Array | None
 ) -> tuple[Array, Array, Array]:
-    params, step = kernel.layout.part(model), expand(packed, inputs) - baseline
-    # The path's two ends go along for their scores, with no weight in the integral.
-    along, weights = np.r_[0, (_NODES + 1) / 2, 1], np.r_[0, _WEIGHTS / 2, 0]
+    """For each row, the scores at the two ends of its path, and each input's part in its log-odds."""
+    params = kernel.layout.part(model)
+    steps = expand(packed, inputs) - baseline
 
-    def log_odds(path: Array) -> tuple[Array, Array]:
-        logits = kernel.network.apply(params, path.reshape(-1, *step.shape[1:]), None).reshape(
-            len(along), _BLOCK, -1
-        )
-        against = logits[-1] < logits[-1].max(axis=-1, keepdims=True) if benign is None else benign
+    def log_odds(params: Params, path: Array) -> tuple[Array, Array]:
+        logits = kernel.network.apply(params, path, None)
+        against = logits[-1] < logits[-1].max() if benign is None else benign
         odds = jax.nn.logsumexp(logits, -1, where=~against) - jax.nn.logsumexp(logits, -1, where=against)
-        return (weights[:, None] * odds).sum(), jax.nn.sigmoid(odds)
+        return odds @ _WEIGHTS, jax.nn.sigmoid(odds)
 
-    gradients, scores = jax.grad(log_odds, has_aux=True)(
-        baseline + jnp.multiply(along[:, None, None, None], step)
-    )
-    return scores[0], scores[-1], (gradients.sum(axis=0) * step).sum(axis=1)
+    def through_inputs(step: Array) -> tuple[Array, Array]:
+        gradients, scores = jax.grad(log_odds, 1, has_aux=True)(
+            params, baseline + _ALONG[:, None, None] * step
+        )
+        return gradients.sum(axis=0), scores
+
+    def through_first_weights(step: Array) -> tuple[Array, Array]:
+        """The path is a straight line, so its products with the first weights follow from those of its ends.
+
+        The network then needs two inputs, 1 and the way along. The gradient of the weights that the 1 meets
+        is the integral that is wanted.
+        """
+        ends = {name: jnp.stack([baseline @ params[name], step[0] @ params[name]]) for name in first}
+        path = jnp.stack([np.ones_like(_ALONG), _ALONG], axis=-1)[:, None]
+        gradients, scores = jax.grad(lambda ends: log_odds(params | ends, path), has_aux=True)(ends)
+        return jnp.stack([params[name] @ gradients[name][0] for name in first]).sum(0, keepdims=True), scores
+
+    first = sorted(params.keys() & getattr(kernel.network, "first_weights", ()))
+    integrate = through_first_weights if first and kernel.shape.window == 1 else through_inputs
+    gradients, scores = jax.vmap(integrate)(steps)
+    return scores[:, 0], scores[:, -1], (gradients * steps).sum(axis=1)

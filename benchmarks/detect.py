@@ -25,7 +25,6 @@ import fedsentry
 from fedsentry.detection.watch import Watch
 from fedsentry.flows import wire
 from fedsentry.flows.states import ACK, FIN, PSH, SYN
-from fedsentry.traffic.sources import sources_of
 
 START = 1_700_000_000
 FIELDS = (
@@ -145,15 +144,16 @@ def model_for(name, path, sample):
 def score(model, path, as_csv):
     detector = fedsentry.load(model)
     next(detector.alerts(path), None)  # compiles the kernels
-    watch, began = Watch(detector, sources_of(path), as_csv, as_csv), time.perf_counter()
-    for _ in watch.output():
+    watch = Watch(detector, as_csv, as_csv)
+    began = time.perf_counter()
+    for _ in watch.output(watch.scan.sources(path)):
         pass
     seconds = time.perf_counter() - began
     # The peak that getrusage reports would include the parent's.
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
     print(
         json.dumps(
-            {"seconds": seconds, "items": watch.reading.tally.packets or watch.counts()["rows"], "peak": peak}
+            {"seconds": seconds, "items": watch.account.tally.packets or watch.counts().rows, "peak": peak}
         )
     )
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from fedsentry.errors import FedsentryError
+from fedsentry.errors import FedsentryError, FedsentryWarning
 
 if TYPE_CHECKING:
     from fedsentry.api import Run, inspect, train
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Detector",
     "FedsentryError",
+    "FedsentryWarning",
     "Run",
     "compare",
     "inspect",

@@ -1,4 +1,4 @@
-"""The one exception that reports a user's mistake."""
+"""The one exception that reports a user's mistake, and the one warning."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class FedsentryError(Exception):
     """Bad input or settings. The message names the cause and the remedy."""
+
+
+class FedsentryWarning(UserWarning):
+    """Part of the input was not used, or is unlike what the model was trained on."""
 
 
 def listing(names: Iterable[str], most: int = 12) -> str:

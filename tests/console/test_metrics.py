@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import pytest
 from console.mocks import MARKUP, Federation, ask, hospitals
 from prometheus_client.parser import text_string_to_metric_families
 
 from fedsentry.console.metrics import serving_detection, serving_run
 from fedsentry.errors import FedsentryError
+from fedsentry.runs.counts import DetectionCounts
 
 
 def scrape(port):
@@ -45,12 +48,39 @@ def test_a_runs_metrics_follow_its_folder(tmp_path):
 
 
 def test_a_detectors_metrics_are_read_at_each_scrape_and_only_locally():
-    counts = {"rows": 10, "bad_lines": 1, "skipped_packets": 2, "alerts": 3, "flagged": {'a"\nb': 4}}
+    counts = DetectionCounts(
+        rows=10,
+        flagged={'a"\nb': 4},
+        alerts=3,
+        blank_rows=5,
+        bad_lines=1,
+        left_out_lines={"totals": 6},
+        skipped_packets={"short": 2, "odd": 7},
+        dropped_packets=8,
+        unread_files=11,
+        one_sided_inputs=12,
+        suspect_columns=[("duration", "large"), ("duration", "large")],
+        last_row_time=1.7e9,
+    )
     with serving_detection(lambda: counts, 0) as port:
-        assert list(scrape(port).values()) == [10, 1, 2, 3, 4]
-        counts["rows"] = 11
+        assert scrape(port) == {
+            ("detect_rows_total",): 10,
+            ("detect_flagged_rows_total", 'a"\nb'): 4,
+            ("detect_alerts_total",): 3,
+            ("detect_last_row_timestamp_seconds",): 1.7e9,
+            ("detect_blank_rows_total",): 5,
+            ("detect_bad_lines_total",): 1,
+            ("detect_left_out_lines_total", "totals"): 6,
+            ("detect_skipped_packets_total",): 9,
+            ("detect_skipped_packets_by_cause_total", "short"): 2,
+            ("detect_skipped_packets_by_cause_total", "odd"): 7,
+            ("detect_dropped_packets_total",): 8,
+            ("detect_unread_files",): 11,
+            ("detect_one_sided_inputs",): 12,
+            ("detect_suspect_column", "duration", "large"): 1,
+        }
+        counts = replace(counts, rows=11)
         assert scrape(port)["detect_rows_total",] == 11
-        assert scrape(port)["detect_flagged_rows_total", 'a"\nb'] == 4
         assert ask(port, "/metrics", Host="elsewhere.example").status == 403
         with pytest.raises(FedsentryError, match="Choose another port"), serving_detection(dict, port):
             pass

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import re
 import shutil
 import time
@@ -8,6 +9,7 @@ import pytest
 from console.mocks import FORMULA, MARKUP, Federation, Read, alert, append, ask, console_on, hospitals
 from samples import cli
 
+import fedsentry
 from fedsentry.runs.folder import RunFolder
 
 PAGES = ["/", "/run?run=a", "/site?run=a&site=east", "/compare?run=a", "/alerts", "/alerts.csv"]
@@ -158,3 +160,20 @@ def test_a_missing_folder_or_a_busy_port_is_a_users_mistake(console, root):
     ):
         done = cli("console", *arguments)
         assert (done.returncode, words in done.stderr) == (2, True)
+
+
+def test_a_scan_shows_its_hosts_and_ports_and_each_host_finds_it(console, root, ward_run, wards):
+    alerts = list(fedsentry.load(ward_run).alerts(wards / "unseen.pcap"))
+    (root / "ward.jsonl").write_text("".join(json.dumps(each) + "\n" for each in alerts))
+    scan = max(
+        (each["alert"]["metadata"] for each in alerts), key=lambda about: len(about.get("targets", ()))
+    )
+    assert scan["class"] == ["port_scan"]
+    assert len(scan["targets"]) > 1
+    page = shows(console, "/alerts", f"{scan['target_count'][0]} hosts")
+    assert f"{scan['port_count'][0]} ports" in page
+    for host in scan["targets"]:
+        found = csv.DictReader(io.StringIO(console.ask(f"/alerts.csv?search={host}").body.decode()))
+        assert (scan["count"][0], float(scan["highest_score"][0])) in {
+            (row["rows"], float(row["score"])) for row in found
+        }

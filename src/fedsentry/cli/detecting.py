@@ -2,9 +2,10 @@
 
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, BinaryIO
 
@@ -15,11 +16,15 @@ from fedsentry.cli.app import app
 from fedsentry.errors import FedsentryError
 
 if TYPE_CHECKING:
+    from fedsentry.detection.watch import Watch
     from fedsentry.traffic.sources import Source
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="a model file or a run folder")]
 Code = Annotated[str | None, typer.Option("--model", metavar="MODULE:FACTORY", help="your own model's code")]
 Inputs = Annotated[list[str], typer.Argument(metavar="INPUT...", help="files, folders or globs")]
+NoHeader = Annotated[
+    bool, typer.Option("--no-header", help="tables have no header; their columns are 1, 2, ...")
+]
 
 
 class Format(StrEnum):
@@ -71,22 +76,25 @@ def detect(
     follow: Annotated[bool, typer.Option("--follow", help="wait for new lines, across rotation")] = False,
     interface: Annotated[str | None, typer.Option(metavar="NAME", help="capture live")] = None,
     metrics: Annotated[int | None, typer.Option(metavar="PORT", help="serve Prometheus on loopback")] = None,
+    no_header: NoHeader = False,
     model: Code = None,
 ) -> None:
     """Score traffic with a trained model, and raise alerts."""
+    from fedsentry.cli.remarks import Remarks
     from fedsentry.cli.terminal import note
     from fedsentry.detection.watch import Watch
-    from fedsentry.runs.outputs import check_output
 
-    detector, inputs = fedsentry.load(path, model), inputs or []
+    inputs = inputs or []
+    watch = Watch(fedsentry.load(path, model), format_ == Format.CSV, every_row, header=not no_header)
     if not (inputs or interface):
         raise FedsentryError("No input was given. Name files, or - for standard input, or an --interface.")
-    live = follow or bool(interface) or "-" in inputs
+    endless = follow or bool(interface)
+    live = endless or "-" in inputs
+    remarks = Remarks()
     with ExitStack() as stack:
-        sources = _sources(inputs, follow, interface, stack)
-        if out:
-            check_output(out, [path, *map(Path, inputs), *(source.content for source in sources)])
-        watch = Watch(detector, sources, format_ == Format.CSV, every_row)
+        sources = _sources(watch, inputs, follow, interface, stack)
+        read = [path, *map(Path, inputs), *(source.content for source in sources)]
+        write, is_new = stack.enter_context(_output(out, live, read))
         if metrics is not None:
             from fedsentry.console.metrics import serving_detection
 
@@ -94,21 +102,14 @@ def detect(
         if live:
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: watch.stop.set())
-        file, bad_lines = stack.enter_context(_output(out, live)), 0
-        for lines in watch.output(
-            together=follow or bool(interface), header=not (out and file.seekable() and file.tell())
-        ):
-            file.write(lines)
-            file.flush()
-            # Ever more rarely, so that a broken log does not flood the journal.
-            if live and watch.reading.tally.bad_lines > 2 * bad_lines:
-                bad_lines = watch.reading.tally.bad_lines
-                note(f"Bad lines so far: {bad_lines:,}; the first is {watch.reading.tally.first_bad_line}.")
-    for remark in watch.reading.tally.notes():
-        note(remark)
+        for lines in watch.output(sources, together=endless, header=is_new):
+            write(lines)
+            if live:
+                remarks.say_due([*watch.account.notes(), *watch.account.silence()])
+    remarks.say_rest(watch.account.notes())
     counts = watch.counts()
-    alerts = f", in {counts['alerts']:,} alerts" if format_ == Format.EVE else ""
-    note(f"Scored {counts['rows']:,} rows and flagged {sum(counts['flagged'].values()):,}{alerts}.")
+    alerts = f", in {counts.alerts:,} alerts" if format_ == Format.EVE else ""
+    note(f"Scored {counts.rows:,} rows and flagged {sum(counts.flagged.values()):,}{alerts}.")
 
 
 @app.command()
@@ -118,39 +119,54 @@ def export(
     model: Code = None,
 ) -> None:
     """Write a model, encoder included, for ONNX Runtime."""
-    from fedsentry.runs.outputs import check_output
+    from fedsentry.runs.outputs import claimed
 
-    check_output(onnx, [path])
-    fedsentry.load(path, model).to_onnx(onnx)
+    with claimed(onnx, [path]):
+        fedsentry.load(path, model).to_onnx(onnx)
 
 
-def _sources(inputs: list[str], follow: bool, interface: str | None, stack: ExitStack) -> "list[Source]":
+def _sources(
+    watch: "Watch", inputs: list[str], follow: bool, interface: str | None, stack: ExitStack
+) -> "list[Source]":
     from fedsentry import flows
-    from fedsentry.traffic.sources import Source, sources_of
+    from fedsentry.traffic.sources import Source
 
     files = [each for each in inputs if each != "-"]
-    sources = sources_of(files) if files else []
+    sources = watch.scan.sources(files) if files else []
     if follow:
         sources = [Source(str(each), stack.enter_context(flows.follow(str(each)))) for each in sources]
     if "-" in inputs:
         # Not sys.stdin, which Python cannot close at exit while a thread waits on it.
         sources.append(Source("standard input", open(0, "rb", closefd=False)))  # noqa: SIM115
     if interface:
-        sources.append(Source(interface, stack.enter_context(flows.listen(interface))))
+        sources.append(Source(interface, stack.enter_context(flows.listen(interface, watch.account.tally))))
     return sources
 
 
 @contextmanager
-def _output(out: Path | None, live: bool) -> Iterator[BinaryIO]:
-    """Live output is appended as it comes. Any other replaces the file once it is whole."""
+def _output(
+    out: Path | None, live: bool, inputs: Iterable[object]
+) -> Iterator[tuple[Callable[[bytes], object], bool]]:
+    """A function that writes lines, and whether they are the first there.
+
+    Live output is appended as it comes. Any other replaces the file once it is whole.
+    """
+    from fedsentry.runs.outputs import appending, claimed
     from fedsentry.runs.storage import replacing
 
     if out is None:
-        yield sys.stdout.buffer
-    elif live or (out.exists() and not out.is_file()):
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with out.open("ab") as file:
-            yield file
+        yield partial(_write_at_once, sys.stdout.buffer), True
+    elif out.exists() and not out.is_file() and not out.is_dir():
+        with out.open("ab") as device:
+            yield partial(_write_at_once, device), True
+    elif live:
+        with claimed(out, inputs), appending(out) as append:
+            yield append, not out.stat().st_size
     else:
-        with replacing(out) as whole:
-            yield whole
+        with claimed(out, inputs), replacing(out) as file:
+            yield file.write, True
+
+
+def _write_at_once(file: BinaryIO, lines: bytes) -> None:
+    file.write(lines)
+    file.flush()

@@ -18,16 +18,27 @@ _BACKLOG_BYTES, _SNIFFED_BYTES = 64 << 20, 256 << 10
 _ALERT = re.compile(rb'^\{.*"event_type": ?"alert"', re.MULTILINE)
 
 
+class Spread(NamedTuple):
+    """The addresses or ports of a group of rows."""
+
+    named: str = ""  # the busiest, with spaces between them
+    distinct: int = 0
+
+
 class Alert(NamedTuple):
     time: str  # in UTC
     label: str
-    score: float | None
+    score: float | None  # the highest of its rows
     rows: int
     source: str
     destination: str
     protocol: str
     reasons: list[str]
     file: str
+    since: str  # in UTC; empty for a single row
+    sources: Spread
+    targets: Spread
+    ports: Spread
 
 
 class _Metadata(Struct):
@@ -35,6 +46,14 @@ class _Metadata(Struct):
     score: list[float] = []
     count: list[int] = []
     reasons: list[str] = []
+    highest_score: list[float] = []
+    since: list[str] = []
+    sources: list[str] = []
+    source_count: list[int] = []
+    targets: list[str] = []
+    target_count: list[int] = []
+    ports: list[str] = []
+    port_count: list[int] = []
 
 
 class _Body(Struct):
@@ -86,16 +105,24 @@ class AlertReader:
 def _alert(record: _Record, file: str) -> Alert:
     about = record.alert.metadata
     return Alert(
-        datetime.fromisoformat(record.timestamp).astimezone(UTC).isoformat(" ", "microseconds")[:26],
+        _in_utc(record.timestamp),
         about.label[0] if about.label else record.alert.signature,
-        about.score[0] if about.score else None,
+        max(about.highest_score or about.score, default=None),
         about.count[0] if about.count else 1,
         _endpoint(record.src_ip, record.src_port),
         _endpoint(record.dest_ip, record.dest_port),
         record.proto or "",
         about.reasons,
         file,
+        _in_utc(about.since[0]) if about.since else "",
+        Spread(" ".join(about.sources), max(about.source_count, default=0)),
+        Spread(" ".join(about.targets), max(about.target_count, default=0)),
+        Spread(" ".join(about.ports), max(about.port_count, default=0)),
     )
+
+
+def _in_utc(timestamp: str) -> str:
+    return datetime.fromisoformat(timestamp).astimezone(UTC).isoformat(" ", "microseconds")[:26]
 
 
 def _endpoint(address: str | None, port: int | None) -> str:

@@ -10,8 +10,16 @@ from fedsentry.report.run import Run
 
 
 def alerts_csv(alerts: Sequence[Alert]) -> bytes:
-    header = ("time_utc", "class", *Alert._fields[2:])
-    return _csv(header, [(*each[:-2], "; ".join(each.reasons), each.file) for each in alerts])
+    header = ["time_utc", "class", "score", "rows", "source", "destination", "protocol", "reasons", "file"]
+    header += ["since_utc", "sources", "source_count", "targets", "target_count", "ports", "port_count"]
+    rows = [
+        (
+            *(each.time, each.label, each.score, each.rows, each.source, each.destination, each.protocol),
+            *("; ".join(each.reasons), each.file, each.since, *each.sources, *each.targets, *each.ports),
+        )
+        for each in alerts
+    ]
+    return _csv(header, rows)
 
 
 def sites_csv(run: Run) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 from prometheus_client import generate_latest
@@ -16,14 +16,9 @@ from fedsentry.console.presence import Presence, presence
 from fedsentry.errors import FedsentryError
 from fedsentry.report.history import HistoryReader, known, latest
 from fedsentry.report.run import Run, read_run
+from fedsentry.runs.counts import DetectionCounts
 
 _SCORES = ("accuracy", "weighted_f1", "macro_f1", "false_alarm_rate")
-_DETECTION = {
-    "rows": "Rows scored.",
-    "bad_lines": "Lines of input that could not be read.",
-    "skipped_packets": "Packets that could not be decoded.",
-    "alerts": "Alerts written.",
-}
 
 
 def serving_run(folder: Path, port: int) -> AbstractContextManager[int]:
@@ -32,17 +27,35 @@ def serving_run(folder: Path, port: int) -> AbstractContextManager[int]:
     return _serving(lambda: _of_run(read_run(folder, reader=reader)), port)
 
 
-def serving_detection(read: Callable[[], Mapping[str, Any]], port: int) -> AbstractContextManager[int]:
+def serving_detection(read: Callable[[], DetectionCounts], port: int) -> AbstractContextManager[int]:
     """Serve the counts that `read` gives at each scrape. It is called from another thread."""
     return _serving(lambda: _of_detection(read()), port)
 
 
-def _of_detection(counts: Mapping[str, Any]) -> Iterator[Metric]:
-    for name, meaning in _DETECTION.items():
-        yield _family(f"detect_{name}_total", meaning, counts[name])
+def _of_detection(counts: DetectionCounts) -> Iterator[Metric]:
+    yield _family("detect_rows_total", "Rows scored.", counts.rows)
+    yield _family("detect_flagged_rows_total", "Rows over the alert threshold.", counts.flagged, "class")
+    yield _family("detect_alerts_total", "Alerts written.", counts.alerts)
+    yield _family("detect_last_row_timestamp_seconds", "When a row last came.", counts.last_row_time or 0)
+    yield _family("detect_blank_rows_total", "Rows with none of the model's columns.", counts.blank_rows)
+    yield _family("detect_bad_lines_total", "Lines of input that could not be read.", counts.bad_lines)
     yield _family(
-        "detect_flagged_rows_total", "Rows over the alert threshold.", dict(counts["flagged"]), "class"
+        "detect_left_out_lines_total", "Sound lines that are no rows.", counts.left_out_lines, "cause"
     )
+    skipped = counts.skipped_packets
+    yield _family("detect_skipped_packets_total", "Packets that are in no flow.", sum(skipped.values()))
+    yield _family("detect_skipped_packets_by_cause_total", "The same, by cause.", skipped, "cause")
+    yield _family("detect_dropped_packets_total", "Packets that the capture lost.", counts.dropped_packets)
+    yield _family("detect_unread_files", "Files passed over, damaged or without rows.", counts.unread_files)
+    yield _family("detect_one_sided_inputs", "Inputs that show one direction only.", counts.one_sided_inputs)
+    suspect = GaugeMetricFamily(
+        "fedsentry_detect_suspect_column",
+        "1 for a column that is empty, or far from the training data.",
+        labels=["column", "problem"],
+    )
+    for labels in dict.fromkeys(counts.suspect_columns):
+        suspect.add_metric(labels, 1)
+    yield suspect
 
 
 def _of_run(run: Run) -> Iterator[Metric]:

@@ -68,7 +68,6 @@ class Selection:
 
 
 def _mentions(alert: Alert, words: list[str]) -> bool:
-    text = " ".join(
-        [alert.time, alert.label, alert.source, alert.destination, alert.protocol, *alert.reasons]
-    ).casefold()
+    ends = (alert.source, alert.destination, alert.sources.named, alert.targets.named, alert.ports.named)
+    text = " ".join([alert.time, alert.label, *ends, alert.protocol, *alert.reasons]).casefold()
     return all(word in text for word in words)

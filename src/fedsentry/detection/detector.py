@@ -1,7 +1,9 @@
 """`fedsentry.load`: a model file that scores rows."""
 
 import importlib.util
+import io
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,13 +14,13 @@ from numpy.typing import NDArray
 
 from fedsentry.detection.alerts import Alerts, require_benign
 from fedsentry.detection.calibration import calibrate
-from fedsentry.detection.scoring import Scored, reading_for, scan
-from fedsentry.errors import FedsentryError
+from fedsentry.detection.scoring import Scan, Scored
+from fedsentry.errors import FedsentryError, FedsentryWarning
 from fedsentry.models import MODELS, Weights
 from fedsentry.models.layout import Layout
 from fedsentry.runs.model_file import Card, load_model, save_model
 from fedsentry.runs.storage import damaged, replacing
-from fedsentry.traffic.sources import Data, sources_of
+from fedsentry.traffic.sources import Data, paths_in
 from fedsentry.training.kernel import kernel_for
 
 
@@ -35,31 +37,33 @@ class Detector:
     def classes(self) -> tuple[str, ...]:
         return self.card.classes
 
-    def predict(self, data: Data) -> pl.DataFrame:
+    def predict(self, data: Data, *, header: bool = True) -> pl.DataFrame:
         """A row for each row of `data`: `prediction`, `score` and `alert`."""
-        return pl.concat([chunk.verdicts() for chunk in self._chunks(data)])
+        return pl.concat([chunk.verdicts() for chunk in self._chunks(data, header)])
 
-    def predict_proba(self, data: Data) -> NDArray[np.float32]:
+    def predict_proba(self, data: Data, *, header: bool = True) -> NDArray[np.float32]:
         """rows × `classes`"""
-        return np.concatenate([chunk.probabilities for chunk in self._chunks(data)])
+        return np.concatenate([chunk.probabilities for chunk in self._chunks(data, header)])
 
-    def explain(self, data: Data) -> pl.DataFrame:
+    def explain(self, data: Data, *, header: bool = True) -> pl.DataFrame:
         """A row for each row of `data`, which adds up to its score: `(baseline)`, and each column's part."""
         frames = []
-        for chunk in self._chunks(data):
+        for chunk in self._chunks(data, header):
             start, parts = chunk.attributions(np.arange(len(chunk)))
             frame = pl.from_numpy(parts, self.card.encoder.columns, orient="row")
             frames.append(frame.insert_column(0, pl.Series("(baseline)", start)))
         return pl.concat(frames)
 
-    def alerts(self, data: Data, grouped: bool = True) -> Iterator[dict[str, Any]]:
+    def alerts(self, data: Data, grouped: bool = True, *, header: bool = True) -> Iterator[dict[str, Any]]:
         """Alerts in the shape of Suricata's EVE."""
         require_benign(self.card)
-        for source in sources_of(data):
+        scan = Scan(self.card, self.model, header=header)
+        for source in scan.sources(data):
             alerts = Alerts(grouped)
-            for chunk in scan(self.card, self.model, source, reading_for(self.card)):
+            for chunk in scan.chunks(source):
                 yield from alerts.add(chunk)
             yield from alerts.flush()
+        _answer_for(scan, data)
 
     def calibrated(self, benign: Data, false_alarms: float = 0.01) -> "Detector":
         """This model, with the threshold at which `false_alarms` of the rows of `benign` raise an alert."""
@@ -80,9 +84,19 @@ class Detector:
         with replacing(Path(path)) as file:
             file.write(content)
 
-    def _chunks(self, data: Data) -> Iterator[Scored]:
-        for source in sources_of(data):
-            yield from scan(self.card, self.model, source, reading_for(self.card))
+    def _chunks(self, data: Data, header: bool = True) -> Iterator[Scored]:
+        scan = Scan(self.card, self.model, header=header)
+        for source in scan.sources(data):
+            yield from scan.chunks(source)
+        _answer_for(scan, data)
+
+
+def _answer_for(scan: Scan, data: Data) -> None:
+    """Raise or warn of what the results do not show. A frame with no rows hides nothing."""
+    if paths_in(data) or isinstance(data, io.IOBase):
+        scan.account.require_rows()
+    for note in (*scan.account.tally.notes(), *scan.account.warnings()):
+        warnings.warn(note, FedsentryWarning, stacklevel=2)
 
 
 def load(path: str | os.PathLike[str], model: str | None = None) -> Detector:

@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedsentry.flows.clock import LATEST_SECOND
-from fedsentry.flows.protocols import NAMES
+from fedsentry.flows.protocols import NAMES, OTHER_NAME
 from fedsentry.traffic.cells import Cells, Rows, as_text
 from fedsentry.traffic.order import columns_by_kind, seconds_of
 
@@ -18,6 +18,8 @@ ENDS = {
     "id.resp_p": "destination port",
 }
 _PROTO_COLUMNS = ("proto", "protocol")
+_SPELLINGS = {str(number): name for number, name in NAMES.items()} | {"ipv6-icmp": "icmp", "icmpv6": "icmp"}
+_PORTLESS = ["icmp", "arp", OTHER_NAME]
 
 
 def times_of(frame: pl.DataFrame) -> NDArray[np.float64]:
@@ -27,26 +29,36 @@ def times_of(frame: pl.DataFrame) -> NDArray[np.float64]:
     return np.full(frame.height, time.time()) if seconds is None else seconds.clip(0, LATEST_SECOND)
 
 
-def endpoints_of(frame: pl.DataFrame) -> pl.DataFrame:
-    """Zeek's five columns, null where the frame has no counterpart."""
-    columns, unknown = columns_by_kind(frame), pl.repeat(None, frame.height, dtype=pl.String, eager=True)
+def endpoints_of(frame: pl.DataFrame, rows: Rows | None = None) -> pl.DataFrame:
+    """Zeek's five columns for `rows`, or for all, null where the frame has no counterpart."""
+    columns = columns_by_kind(frame)
+    if rows is not None:
+        needed = {*_PROTO_COLUMNS, *(columns.get(kind) for kind in ENDS.values())}
+        frame = frame.with_row_index("#").select("#", *needed.intersection(frame.columns))[rows]
+    unknown = pl.repeat(None, frame.height, dtype=pl.String, eager=True)
     found = {}
     for name, kind in ENDS.items():
         if kind not in columns:
             found[name] = unknown
         elif kind.endswith("port"):
-            numbers = Cells.of(frame.select(pl.col(columns[kind]).alias("dport")), ["dport"]).numbers[:, 0]
-            found[name] = pl.Series(numbers).cast(pl.UInt16, strict=False)
+            found[name] = _ports(frame[columns[kind]])
         else:
-            found[name] = as_text(frame[columns[kind]]).str.strip_chars()
-    proto = next((as_text(frame[name]) for name in _PROTO_COLUMNS if name in frame.columns), unknown)
-    numbered = {str(number): name for number, name in NAMES.items()}
-    return pl.DataFrame(found | {"proto": proto.str.to_lowercase().str.strip_suffix(".0").replace(numbered)})
+            found[name] = as_text(frame[columns[kind]]).str.strip_chars(" ")
+    proto = next((frame[name] for name in _PROTO_COLUMNS if name in frame.columns), unknown)
+    proto = as_text(proto)
+    names = {each: each.lower().removesuffix(".0") for each in proto.unique().drop_nulls()}
+    changes = {each: _SPELLINGS.get(name, name) for each, name in names.items()}
+    if any(each != name for each, name in changes.items()):
+        proto = proto.replace(changes)
+    return pl.DataFrame(found | {"proto": proto})
 
 
-def addresses_of(frame: pl.DataFrame, rows: Rows) -> dict[str, pl.Series | pl.Expr]:
-    columns = columns_by_kind(frame)
-    return {
-        end: as_text(frame[columns[kind]].gather(rows)) if kind in columns else pl.lit(None, pl.String)
-        for end, kind in (("source", "source address"), ("target", "destination address"))
-    }
+def has_ports(proto: pl.Expr) -> pl.Expr:
+    """Whether a row's ports are ports. Logs keep ICMP's type there, and 0 for protocols that have none."""
+    return proto.is_in(_PORTLESS).not_().fill_null(True)
+
+
+def _ports(cells: pl.Series) -> pl.Series:
+    if not cells.dtype.is_numeric():
+        cells = pl.Series(Cells.of(cells.to_frame("dport"), ["dport"]).numbers[:, 0])
+    return cells.cast(pl.UInt16, strict=False)

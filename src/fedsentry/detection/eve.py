@@ -1,81 +1,183 @@
 """Alerts in the shape of Suricata's EVE, so that a SIEM's parser takes them as they are."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+import polars as pl
 
-from fedsentry.detection.endpoints import endpoints_of
+from fedsentry.detection.endpoints import endpoints_of, has_ports
+from fedsentry.detection.groups import Group, Row
 from fedsentry.detection.scoring import Scored
 from fedsentry.flows import with_community_id
-from fedsentry.traffic.cells import Rows
+from fedsentry.flows.protocols import COUNTERPARTS, ICMP, ICMP6
+from fedsentry.traffic.cells import Rows, as_text
 from fedsentry.traffic.names import key_of
+from fedsentry.traffic.order import columns_by_kind
 from fedsentry.traffic.part import keyed
 
 Alert = dict[str, Any]
+Metadata = dict[str, list[str]]
+
 REASONS = 3
 _SURE = 0.99
 # The upper tenth of the signature ids that are set aside for local rules.
 _FIRST_ID, _IDS = 1_900_000, 100_000
-_FIELDS = ("src_ip", "src_port", "dest_ip", "dest_port", "proto", "community_id")
+_ALERTS_AT_ONCE = 8_192
 
 
-def alerts_for(
-    chunk: Scored, rows: Rows, times: NDArray[np.float64], grouped_by: Sequence[str]
-) -> Iterator[Alert]:
-    if not len(rows):
-        return
-    frame, (starts, parts) = chunk.frame[rows], chunk.attributions(rows)
-    keys = chunk.card.encoder.columns
+class Draft(NamedTuple):
+    """An alert to write: for one row, or for its whole group with that row as the example."""
+
+    row: Row
+    group: Group
+    sums_up: bool
+
+
+class _Flow(NamedTuple):
+    time: float
+    fields: dict[str, str | int]  # those of EVE's own that the row has
+    metadata: Metadata
+
+
+def alerts_for(drafts: Sequence[Draft]) -> Iterator[Alert]:
+    """The alerts, in order. Their rows are explained together, which is far faster than one by one."""
+    for start in range(0, len(drafts), _ALERTS_AT_ONCE):
+        some = drafts[start : start + _ALERTS_AT_ONCE]
+        places = defaultdict(list)
+        for draft in some:
+            places[draft.row.chunk].append(draft.row.place)
+        flows = {chunk: _flows(chunk, np.array(rows)) for chunk, rows in places.items()}
+        for draft in some:
+            yield _alert(draft, next(flows[draft.row.chunk]))
+
+
+def _alert(draft: Draft, flow: _Flow) -> Alert:
+    group = draft.group
+    metadata = {
+        "class": [group.label],
+        "score": [f"{draft.row.score:.4f}"],
+        "count": ["1"],
+        "grouped_by": [group.grouped_by],
+        **flow.metadata,
+    }
+    if draft.sums_up:
+        metadata |= _summary(group)
+    highest = group.highest_score if draft.sums_up else draft.row.score
+    return {
+        "timestamp": metadata["until"][0] if draft.sums_up else _timestamp(flow.time),
+        "event_type": "alert",
+        **flow.fields,
+        "alert": {
+            "action": "allowed",
+            "gid": 1,
+            "signature_id": _FIRST_ID + zlib.crc32(group.label.encode()) % _IDS,
+            "rev": 1,
+            "signature": f"fedsentry: {group.label}",
+            "category": "Misc Attack",
+            "severity": 1 if highest >= _SURE else 2,
+            "metadata": metadata,
+        },
+    }
+
+
+def _summary(group: Group) -> Metadata:
+    metadata = {
+        # The first row has had its own alert.
+        "count": [str(group.rows - 1)],
+        "rows": [str(group.rows)],
+        "since": [_timestamp(group.since)],
+        "until": [_timestamp(group.until)],
+        "highest_score": [f"{group.highest_score:.4f}"],
+    }
+    for name, census in (("target", group.targets), ("port", group.ports), ("source", group.sources)):
+        busiest = census.busiest()
+        if busiest:
+            metadata[f"{name}s"] = [str(value) for value in busiest]
+            metadata[f"{name}_count"] = [str(census.distinct)]
+    if "targets" in metadata:
+        metadata["target_rows"] = [str(group.targets.rows[target]) for target in metadata["targets"]]
+    return metadata
+
+
+def _flows(chunk: Scored, rows: Rows) -> Iterator[_Flow]:
+    frame = chunk.frame[rows]
+    named = keyed(frame)
+    fields = _fields(named)
+    found = zip(
+        chunk.times[rows].tolist(), fields.iter_rows(), _explanations(chunk, rows, frame), strict=True
+    )
+    for time, (*values, uid), metadata in found:
+        if uid is not None:
+            metadata["uid"] = [uid]
+        given = {
+            name: value for name, value in zip(fields.columns, values, strict=False) if value is not None
+        }
+        yield _Flow(time, given, metadata)
+
+
+def _fields(frame: pl.DataFrame) -> pl.DataFrame:
+    """EVE's fields for each row, null where it has none, and last its `uid`."""
+    id_column = columns_by_kind(frame).get("flow id", "tunnel_parents")
+    uid = pl.lit(None, pl.String) if id_column == "tunnel_parents" else as_text(frame[id_column])
+    proto = pl.col("proto")
+    is_ipv6 = pl.col("id.orig_h").str.contains(":", literal=True)
+    # Zeek's layout has the type in one port, and the code in the other unless the type is one of a pair.
+    has_type = (proto == "icmp") & pl.lit("id_orig_p" in frame.columns)
+    icmp_type = pl.col("id.orig_p").cast(pl.Int64, strict=False)
+    is_paired = (
+        pl.when(is_ipv6)
+        .then(icmp_type.is_in(list(COUNTERPARTS[ICMP6])))
+        .otherwise(icmp_type.is_in(list(COUNTERPARTS[ICMP])))
+    )
+    ends = with_community_id(endpoints_of(frame)).with_columns(uid=uid)
+    return ends.select(
+        flow_id=pl.col("uid").cast(pl.Int64, strict=False),
+        src_ip="id.orig_h",
+        src_port=pl.when(has_ports(proto)).then("id.orig_p"),
+        dest_ip="id.resp_h",
+        dest_port=pl.when(has_ports(proto)).then("id.resp_p"),
+        proto=pl.when((proto == "icmp") & is_ipv6)
+        .then(pl.lit("IPv6-ICMP"))
+        .otherwise(proto.str.to_uppercase()),
+        icmp_type=pl.when(has_type).then(icmp_type),
+        icmp_code=pl.when(has_type).then(
+            pl.when(is_paired).then(0).otherwise(pl.col("id.resp_p").cast(pl.Int64))
+        ),
+        community_id=pl.when(has_ports(proto) | has_type).then("community_id"),
+        uid="uid",
+    )
+
+
+def _explanations(chunk: Scored, rows: Rows, frame: pl.DataFrame) -> Iterator[Metadata]:
+    """For each row, its strongest reasons and the other parts of its score."""
+    starts, parts = chunk.attributions(rows)
+    strongest = np.argsort(-parts, axis=1, kind="stable")[:, :REASONS]
+    strongest_parts = np.take_along_axis(parts, strongest, axis=1)
+    others = parts.sum(axis=1) - strongest_parts.sum(axis=1)
     titles = {key_of(title): title for title in frame.columns}
-    ends = with_community_id(endpoints_of(keyed(frame)))
-    for n, (name, end, cells) in enumerate(
-        zip(chunk.attacks(rows), ends.rows(), frame.rows(named=True), strict=True)
-    ):
-        score, strongest = float(chunk.scores[rows[n]]), np.argsort(-parts[n], kind="stable")[:REASONS]
-        columns = [titles.get(key, key) for key in (keys[place] for place in strongest)]
-        fields = {field: value for field, value in zip(_FIELDS, end, strict=True) if value is not None}
-        metadata = {
-            "class": [name],
-            "score": [f"{score:.4f}"],
-            "count": ["1"],
-            "grouped_by": [grouped_by[n]],
-            "reasons": [
-                f"{column}={_shown(cells.get(column))} ({part:+.4f})"
-                for column, part in zip(columns, parts[n, strongest], strict=True)
-            ],
-            "other_columns": [f"{parts[n].sum() - parts[n, strongest].sum():+.4f}"],
-            "baseline_score": [f"{starts[n]:.4f}"],
-        }
+    columns = [titles.get(key, key) for key in chunk.card.encoder.columns]
+    cells = {
+        place: frame[columns[place]].to_list() if columns[place] in frame.columns else [None] * len(rows)
+        for place in np.unique(strongest).tolist()
+    }
+    found = zip(strongest.tolist(), strongest_parts.tolist(), others.tolist(), starts.tolist(), strict=True)
+    for row, (places, shares, other, start) in enumerate(found):
         yield {
-            "timestamp": _timestamp(times[rows[n]]),
-            "event_type": "alert",
-            **fields,
-            **({"proto": fields["proto"].upper()} if "proto" in fields else {}),
-            "alert": {
-                "action": "allowed",
-                "gid": 1,
-                "signature_id": _FIRST_ID + zlib.crc32(name.encode()) % _IDS,
-                "rev": 1,
-                "signature": f"fedsentry: {name}",
-                "category": "Misc Attack",
-                "severity": 1 if score >= _SURE else 2,
-                "metadata": metadata,
-            },
+            "reasons": [
+                f"{columns[place]}={_shown(cells[place][row])} ({share:+.4f})"
+                for place, share in zip(places, shares, strict=True)
+            ],
+            "other_columns": [f"{other:+.4f}"],
+            "baseline_score": [f"{start:.4f}"],
         }
-
-
-def recount(first: Alert, rows: int, latest: float) -> Alert:
-    """The alert for the `rows` that followed `first` in its group."""
-    metadata = first["alert"]["metadata"] | {"count": [str(rows)], "since": [first["timestamp"]]}
-    return first | {"timestamp": _timestamp(latest), "alert": first["alert"] | {"metadata": metadata}}
 
 
 def _timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%f%z")
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").replace("+00:00", "+0000")
 
 
 def _shown(value: object) -> str:

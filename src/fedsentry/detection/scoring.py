@@ -1,30 +1,35 @@
-"""One input, scored chunk by chunk in bounded memory. Columns are matched by name."""
+"""Inputs, scored chunk by chunk in bounded memory. Columns are matched by name."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from threading import Event
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from fedsentry.algorithms.parts import Vector
+from fedsentry.detection.account import Account
+from fedsentry.detection.drift import Drift
+from fedsentry.detection.endpoints import times_of
+from fedsentry.detection.fit import cells_for, check_fit
 from fedsentry.detection.windows import History
 from fedsentry.errors import FedsentryError, listing
 from fedsentry.runs.model_file import Card
-from fedsentry.traffic import known
 from fedsentry.traffic.cells import Cells, Rows
 from fedsentry.traffic.part import keyed
-from fedsentry.traffic.slices import one_timeout, timeout_in
-from fedsentry.traffic.sources import Source
+from fedsentry.traffic.sources import Data, Source, sources_of
 from fedsentry.traffic.stream import Reading
 from fedsentry.training.attribution import attributions
 from fedsentry.training.examples import Examples
 from fedsentry.training.holding import in_parts, log_probabilities
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scored:
+    """A chunk of rows, and what the model makes of them."""
+
     card: Card
     model: Vector
     frame: pl.DataFrame  # with its columns named as they were written
@@ -72,37 +77,92 @@ class Scored:
     def attributions(self, rows: Rows) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         return attributions(self.card, self.model, self.examples, self.rows[rows])
 
+    @cached_property
+    def times(self) -> NDArray[np.float64]:
+        """Seconds since 1970."""
+        return times_of(keyed(self.frame))
 
-def reading_for(card: Card) -> Reading:
-    """Captures are cut as the model's were."""
-    return Reading(active_timeout=card.active_timeout or 0)
+    def only(self, rows: Rows) -> "Scored":
+        """A copy of `rows`, with their windows, that lets go of the rest."""
+        window = self.card.window
+        windows = np.empty((len(rows), window, self.examples.packed.shape[1]), np.float32)
+        self.examples.fill(windows, self.rows[rows])
+        places = np.arange(len(rows) * window)
+        previous = places - (places % window > 0)
+        examples = Examples(windows.reshape(len(places), -1), np.zeros(len(places), np.int32), previous)
+        part = Scored(self.card, self.model, self.frame[rows], examples, places[window - 1 :: window])
+        vars(part).update(probabilities=self.probabilities[rows], times=self.times[rows])
+        return part
 
 
-def scan(card: Card, model: Vector, source: Source, reading: Reading) -> Iterator[Scored]:
-    """A chunk comes encoded. The model runs when its scores are first asked for."""
-    history, checked = History(card.window), False
-    for chunk in source.chunks(reading):
-        frame = keyed(chunk)
-        if not checked and frame.width:
-            _check_fit(card, frame, source)
-            checked = True
-        packed = card.encoder.pack(Cells.of(frame, card.encoder.columns))
-        yield Scored(card, model, chunk, *history.extend(packed, frame))
+class Scan:
+    """Inputs scored by one model, and an account of them."""
 
-
-def _check_fit(card: Card, frame: pl.DataFrame, source: Source) -> None:
-    timeout = timeout_in(frame, str(source))
-    if lacking := [column for column in card.encoder.columns if column not in frame.columns]:
-        editions = known.edition_of(card.encoder.columns), known.edition_of(frame.columns)
-        hint = "Give input from the exporter that the model was trained on."
-        if all(editions) and editions[0] != editions[1]:
-            hint = (
-                f"The model was trained on the {editions[0]}-column edition of CICIoMT2024, and this "
-                "is the other."
-            )
-        elif timeout is not None:
-            hint = "To score captures or flow logs, train on input of the same kind."
-        raise FedsentryError(
-            f"{source} lacks {len(lacking)} of the model's columns: {listing(lacking, 50)}. {hint}"
+    def __init__(
+        self,
+        card: Card,
+        model: Vector,
+        *,
+        header: bool = True,
+        strict: bool = True,
+        stop: Event | None = None,
+    ) -> None:
+        """`header`, `strict` and `stop` are as in `Reading`. Captures are cut as the model's were."""
+        self.card = card
+        self.model = model
+        self.account = Account()
+        self._reading = Reading(
+            header=header,
+            active_timeout=card.active_timeout or 0,
+            strict=strict,
+            tally=self.account.tally,
+            stop=stop,
         )
-    one_timeout({"The model's training data": card.active_timeout, str(source): timeout})
+
+    def sources(self, data: Data) -> list[Source]:
+        """The inputs in `data`. The files that are passed over go into the account."""
+        return sources_of(data, self.account.tally)
+
+    def all_of(self, data: Data) -> Iterator[Scored]:
+        """The chunks of each input in turn. It is an error if they hold no row."""
+        for source in self.sources(data):
+            yield from self.chunks(source)
+        self.account.require_rows()
+
+    def chunks(self, source: Source) -> Iterator[Scored]:
+        """A chunk comes encoded. The model runs when its scores are first asked for."""
+        card = self.card
+        account = self.account
+        name = str(source)
+        history = History(card.window)
+        drift = account.drifts[name] = Drift(card)
+        account.add(name, 0, 0)
+        is_checked = False
+        for chunk in source.chunks(self._reading):
+            frame = keyed(chunk)
+            if not is_checked and frame.width:
+                check_fit(card, frame, name)
+                is_checked = True
+            cells = cells_for(card.encoder, frame)
+            packed = card.encoder.pack(cells)
+            drift.add(cells, packed, frame.columns)
+            account.add(name, len(cells), _blank_rows(cells))
+            yield Scored(card, self.model, chunk, *history.extend(packed, frame))
+        if 0 < account.rows[name] == account.blank_rows[name]:
+            raise FedsentryError(
+                f"In {name}, all the model's columns are empty: {listing(card.encoder.columns, 50)}. "
+                "Check the exporter's fields."
+            )
+        account.end(name)
+
+
+def _blank_rows(cells: Cells) -> int:
+    """Rows with neither a number nor a word."""
+    if any(not words.has_nulls() for words in cells.words.values()):
+        return 0
+    rows = np.arange(len(cells))
+    for numbers in cells.numbers.T:
+        rows = rows[np.isnan(numbers[rows])]
+    for words in cells.words.values():
+        rows = rows[words.gather(rows).is_null().to_numpy()]
+    return len(rows)

@@ -3,10 +3,8 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from queue import Empty, Queue
 from threading import Event, Thread
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,12 +13,15 @@ from fedsentry.detection.alerts import Alerts, require_benign
 from fedsentry.detection.detector import Detector
 from fedsentry.detection.endpoints import ENDS
 from fedsentry.detection.eve import Alert
-from fedsentry.detection.scoring import Scored, reading_for, scan
+from fedsentry.detection.scoring import Scan, Scored
+from fedsentry.runs.counts import DetectionCounts
 from fedsentry.runs.spreadsheet import to_csv
 from fedsentry.traffic.sources import Source
 
 _FLOW_COLUMNS = ("ts", "uid", *ENDS, "proto")
-_IDLE_SECONDS, _SECONDS_TO_END = 1.0, 5.0
+_IDLE_SECONDS = 1.0
+_SECONDS_TO_END = 5.0
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 # An input's place among the sources, and its next chunk, the error that ended it, or None at its end.
 _Arrival = tuple[int, Scored | BaseException | None]
 
@@ -31,48 +32,79 @@ class Watch:
     Setting `stop` ends the inputs, and what was read is still scored.
     """
 
-    def __init__(self, detector: Detector, sources: Sequence[Source], as_csv: bool, every_row: bool) -> None:
+    def __init__(self, detector: Detector, as_csv: bool, every_row: bool, header: bool = True) -> None:
+        """`header` is false for tables that have none."""
         if not (as_csv and every_row):
             require_benign(detector.card)
-        self.detector, self.sources, self.as_csv, self.every_row = detector, sources, as_csv, every_row
+        self.as_csv = as_csv
+        self.every_row = every_row
         self.stop = Event()
-        self.reading = replace(reading_for(detector.card), strict=False, stop=self.stop)
-        self._rows, self._alerts = [0] * len(sources), 0
+        self.scan = Scan(detector.card, detector.model, header=header, strict=False, stop=self.stop)
+        self.account = self.scan.account
+        self._rows: Counter[int] = Counter()
         self._flagged: Counter[str] = Counter()
+        self._alerts = 0
 
-    def counts(self) -> dict[str, Any]:
-        tally = self.reading.tally
-        return {
-            "rows": sum(self._rows),
-            "bad_lines": tally.bad_lines,
-            "skipped_packets": sum(dict(tally.skipped).values()),
-            "alerts": self._alerts,
-            "flagged": dict(self._flagged),
-        }
+    def counts(self) -> DetectionCounts:
+        """The counts so far. Another thread may ask."""
+        account = self.account
+        tally = account.tally
+        return DetectionCounts(
+            rows=sum(list(self._rows.values())),
+            flagged=dict(self._flagged),
+            alerts=self._alerts,
+            blank_rows=sum(list(account.blank_rows.values())),
+            bad_lines=tally.bad_lines,
+            left_out_lines=dict(tally.left_out),
+            skipped_packets=dict(tally.skipped),
+            dropped_packets=tally.dropped,
+            unread_files=len({*tally.passed_over, *tally.damaged, *account.unscored()}),
+            one_sided_inputs=len(tally.one_sided),
+            suspect_columns=[(each.column, each.problem) for each in account.suspect_columns()],
+            last_row_time=account.last_row_time,
+        )
 
-    def output(self, together: bool = False, header: bool = True) -> Iterator[bytes]:
-        """Whole lines, as soon as they are known. Inputs are read one after another, or all `together`."""
-        alerts = [Alerts(not self.every_row) for _ in self.sources]
-        for n, chunk in self._arrivals(together):
+    def output(
+        self, sources: Sequence[Source], together: bool = False, header: bool = True
+    ) -> Iterator[bytes]:
+        """Whole lines, as soon as they are known. Inputs are read one after another, or all `together`.
+
+        It is an error if they end with nothing scored. `header` says whether CSV needs its first line.
+        """
+        alerts = [Alerts(not self.every_row) for _ in sources]
+        for n, chunk in self._arrivals(sources, together):
             if n is None:
                 yield self._eve(alert for each in alerts for alert in each.overdue())
             elif chunk is None:
                 yield self._eve(alerts[n].flush())
+            elif not len(chunk):
+                yield b""
+            elif self.as_csv:
+                rows_before = self._count(n, chunk)
+                yield self._csv(chunk, rows_before, str(sources[n]) if len(sources) > 1 else None, header)
+                header = False
             else:
-                yield self._csv(n, chunk, header) if self.as_csv else self._eve(alerts[n].add(chunk))
-                header, self._rows[n] = False, self._rows[n] + len(chunk)
-                if chunk.card.benign:
-                    self._flagged.update(
-                        dict(chunk.attacks(np.flatnonzero(chunk.flagged)).value_counts().rows())
-                    )
+                self._count(n, chunk)
+                yield self._eve(alerts[n].add(chunk))
+        self.account.require_rows()
 
-    def _arrivals(self, together: bool) -> Iterator[tuple[int | None, Scored | None]]:
+    def _count(self, n: int, chunk: Scored) -> int:
+        """Count a chunk of the input `n`, and return the rows that came before it."""
+        self._rows[n] += len(chunk)
+        if chunk.card.benign:
+            self._flagged.update(dict(chunk.attacks(np.flatnonzero(chunk.flagged)).value_counts().rows()))
+        return self._rows[n] - len(chunk)
+
+    def _arrivals(
+        self, sources: Sequence[Source], together: bool
+    ) -> Iterator[tuple[int | None, Scored | None]]:
         """Threads read ahead while the model runs. (None, None) marks a second of silence."""
         queue: Queue[_Arrival] = Queue(maxsize=1)
-        places = range(len(self.sources))
-        for some in [[n] for n in places] if together else [places]:
+        numbered = list(enumerate(sources))
+        for some in [[each] for each in numbered] if together else [numbered]:
             Thread(target=self._read, args=(some, queue), daemon=True).start()
-        left, waited = len(self.sources), 0.0
+        left = len(sources)
+        waited = 0.0
         while left:
             try:
                 n, arrival = queue.get(timeout=_IDLE_SECONDS)
@@ -80,7 +112,7 @@ class Watch:
                 waited += _IDLE_SECONDS * self.stop.is_set()
                 if waited > _SECONDS_TO_END:
                     # A pipe that has never given a byte cannot be woken.
-                    yield from ((n, None) for n in places)
+                    yield from ((n, None) for n, _ in numbered)
                     return
                 yield None, None
                 continue
@@ -89,10 +121,10 @@ class Watch:
             left -= arrival is None
             yield n, arrival
 
-    def _read(self, places: Iterable[int], queue: Queue[_Arrival]) -> None:
-        for n in places:
+    def _read(self, sources: Iterable[tuple[int, Source]], queue: Queue[_Arrival]) -> None:
+        for n, source in sources:
             try:
-                for chunk in scan(self.detector.card, self.detector.model, self.sources[n], self.reading):
+                for chunk in self.scan.chunks(source):
                     queue.put((n, chunk))
             except BaseException as error:
                 queue.put((n, None if self.stop.is_set() else error))
@@ -100,16 +132,16 @@ class Watch:
                 queue.put((n, None))
 
     def _eve(self, alerts: Iterable[Alert]) -> bytes:
-        lines = [json.dumps(alert, separators=(",", ":")) + "\n" for alert in alerts]
+        lines = [_to_json(alert) + "\n" for alert in alerts]
         self._alerts += len(lines)
         return "".join(lines).encode()
 
-    def _csv(self, n: int, chunk: Scored, header: bool) -> bytes:
-        table = chunk.verdicts().insert_column(0, pl.Series("row", self._rows[n] + 1 + np.arange(len(chunk))))
+    def _csv(self, chunk: Scored, rows_before: int, file: str | None, header: bool) -> bytes:
+        table = chunk.verdicts().insert_column(0, pl.Series("row", rows_before + 1 + np.arange(len(chunk))))
         if chunk.card.active_timeout is not None:
             table = table.with_columns(
                 **{name: chunk.frame.get_column(name, default=None) for name in _FLOW_COLUMNS}
             )
-        if len(self.sources) > 1:
-            table = table.with_columns(file=pl.lit(str(self.sources[n])))
+        if file is not None:
+            table = table.with_columns(file=pl.lit(file))
         return to_csv(table if self.every_row else table.filter("alert"), header)

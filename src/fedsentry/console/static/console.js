@@ -15,6 +15,7 @@ function patch(old, fresh) {
     old.dataset.chart = fresh.dataset.chart;
     return;
   }
+  if (old.matches("details")) fresh.open = old.open;
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   const key = (node) => `${node.nodeName} ${node.id} ${node.classList?.contains("chart")}`;

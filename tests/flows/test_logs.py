@@ -129,6 +129,26 @@ def test_a_bad_line_is_named_when_strict_and_counted_otherwise(read, log):
         assert tally.notes() == [f"Skipped 1 bad line; the first is line {number} of input."]
 
 
+@pytest.mark.parametrize(
+    ("good", "change", "hint"),
+    [
+        (RECORD, {"orig_bytes": "N/A"}, "orig_bytes"),
+        (RECORD, {"ts": None}, "ts"),
+        (EVENT, {"dest_port": 70_000}, "dest_port"),
+    ],
+)
+def test_the_field_that_makes_a_line_bad_is_named(read, good, change, hint):
+    with pytest.raises(FedsentryError, match=rf"line 2: .* format \(check {hint}\)\. Mend"):
+        read(line(good) + line(good | change))
+    with pytest.raises(FedsentryError, match=r"line 2: .* format\. Mend"):
+        read(line(good) + b"{torn\n")
+
+
+def test_a_time_does_not_depend_on_the_lines_beside_it(read):
+    event = line(EVENT | {"flow": EVENT["flow"] | {"start": "2021-06-06T20:05:49.249550+0200"}})
+    assert read(event)[0]["ts"][0] == read(event * 2)[0]["ts"][0] == pytest.approx(1623002749.24955, abs=3e-7)
+
+
 def test_a_log_that_starts_in_mid_line_is_still_read(read):
     flows, tally = read(io.BytesIO(line(RECORD)[20:] + line(RECORD)), strict=False)
     assert (flows.height, tally.bad_lines) == (1, 1)
@@ -172,8 +192,8 @@ def test_zeeks_time_may_be_in_a_smaller_unit_or_a_date(read, zeek_log, ts):
 
 
 def test_a_converted_log_may_keep_the_mark_for_unset_and_have_decimal_points(read):
-    flows, _ = read(line(RECORD | {"orig_bytes": "-", "resp_bytes": "7.0"}))
-    assert flows["orig_bytes", "resp_bytes"].rows() == [(None, 7)]
+    flows, _ = read(line(RECORD | {"orig_bytes": "-", "resp_bytes": "7.0", "proto": "TCP "}))
+    assert flows["orig_bytes", "resp_bytes", "proto"].rows() == [(None, 7, "tcp")]
 
 
 @pytest.mark.parametrize("scope", [b"id_", b"id-", b"id::", b"ID."])
@@ -235,7 +255,9 @@ def test_too_many_or_too_wide_headers_are_refused(read, zeek_log):
     with pytest.raises(FedsentryError, match="different headers"):
         read(b"".join(header[:-1] + b"\tx%d\n" % n for n in range(zeek_tsv.MOST_LAYOUTS + 1)))
     with pytest.raises(FedsentryError, match="goes on as a table"):
-        read(header + row(1) + header[:-1] + b"\tx" * 100_000 + b"\n" + row(1))
+        read(header + row(1) + header[:-1] + b"\tx" * 100 + b"\n" + row(1))
+    with pytest.raises(FedsentryError, match="over 16 KiB"):
+        read(header + row(1) + b"#fields\tts" + b"\tx" * 100_000 + b"\n")
 
 
 def test_comments_are_counted(read, log):
@@ -315,7 +337,7 @@ def test_a_log_in_which_every_other_line_is_bad_is_read_quickly(read, log):
     header, good = log
     started = time.process_time()
     flows, tally = read(
-        header + (good + b'{"ts": torn}\n' + header + good + b'{"flow": 1}\n') * 2_500, strict=False
+        header + (good + b'{"ts": torn}\n' + header + good + b'{"flow": %d}\n' % 10**40) * 2_500, strict=False
     )
     assert (flows.height, tally.bad_lines) == (5_000, 5_000)
     assert time.process_time() - started < 2

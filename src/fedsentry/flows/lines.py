@@ -1,7 +1,7 @@
 """Read a log as numbered lines, and account for the bad ones."""
 
 import codecs
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -17,7 +17,11 @@ LINE, TEXT = "#line", "#text"
 
 # Each line becomes a row of many columns, however short it is.
 _MOST_LINES = 1 << 16
-_ALL_BUT_BRACKETS = r'(?:"(?:[^"\\]|\\.)*"?|[^\[\]{}"])+'
+_MOST_HINTS = 2
+_STRING = r'"(?:[^"\\]|\\.)*"?'
+_ALL_BUT_BRACKETS = rf'(?:{_STRING}|[^\[\]{{}}"])+'
+# Of Polars' two parsers, only one takes these.
+_HUGE_NUMBER = r"[^.0-9][0-9]{39,}[^.0-9eE]|[eE][+-]?0*[1-9][0-9]{9}"
 _STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
 
@@ -80,6 +84,7 @@ def parse_json(lines: pl.DataFrame, *schemas: Mapping[str, pl.DataType]) -> pl.D
     if rows is None:
         # One bad line fails the whole call. This parser is slower, but takes each line alone.
         is_bad = texts.str.json_path_match("$").is_null()
+        is_bad |= texts.str.replace_all(_STRING, "").str.contains(_HUGE_NUMBER)
         rows = _decode_in_halves(texts.set(is_bad, "{}"), schemas[-1])
     return rows.with_columns(lines[LINE])
 
@@ -104,12 +109,19 @@ def _decode_in_halves(texts: pl.Series, fields: Mapping[str, pl.DataType]) -> pl
     return pl.concat([_decode_in_halves(texts[:half], fields), _decode_in_halves(texts[half:], fields)])
 
 
-def keep_good(source: Blocks, rows: pl.DataFrame, good: pl.Expr, what: str) -> pl.DataFrame:
-    """Drop the rows that are not `good`, and the line numbers. `what` says what a line should be."""
-    is_good = rows.select(good.fill_null(False)).to_series()
+def keep_good(source: Blocks, rows: pl.DataFrame, checks: Sequence[pl.Expr], what: str) -> pl.DataFrame:
+    """Drop the rows that fail a check, and the line numbers.
+
+    `what` says what a line should be. Each check has the name of what it looks at.
+    """
+    is_good = rows.select(pl.all_horizontal(checks).fill_null(False)).to_series()
     if not is_good.all():
-        bad = rows[LINE].filter(~is_good)
-        source.bad_lines(bad[0], f"it is not {what}", len(bad))
+        bad = rows.filter(~is_good)
+        results = [column for check in checks for column in bad.head(1).select(check)]
+        failed = dict.fromkeys(column.name for column in results if not column.item())
+        # A line that could not be parsed at all fails them all.
+        hint = f" (check {' and '.join(failed)})" if len(failed) <= _MOST_HINTS else ""
+        source.bad_lines(bad[LINE][0], f"it is not {what}{hint}", bad.height)
         rows = rows.filter(is_good)
     return rows.drop(LINE)
 
@@ -117,4 +129,5 @@ def keep_good(source: Blocks, rows: pl.DataFrame, good: pl.Expr, what: str) -> p
 def epoch_seconds(iso_time: pl.Expr) -> pl.Expr:
     """Read an ISO 8601 time with a zone; null if it is not one."""
     moment = iso_time.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_unit="us", strict=False, cache=False)
-    return moment.dt.epoch("us") / 1e6
+    # Polars rounds a division differently for one row than for several.
+    return moment.dt.epoch("us") * 1e-6

@@ -62,13 +62,13 @@ def read(source: Blocks, envelope: Envelope) -> Iterator[pl.DataFrame]:
             pl.col(_FLAGS.values()).str.to_integer(base=16, strict=False).fill_null(0),
             epoch_seconds(pl.col("start", "end")),
         )
-        good = pl.all_horizontal(
+        checks = (
             pl.col("event_type", "src_ip", "dest_ip", "proto").is_not_null(),
             pl.col("start", "end").abs() < LATEST_SECOND,
             pl.col(_COUNTS).is_between(0, _MOST_BYTES),
             pl.col(_NUMBERS).fill_null(0).is_between(0, 65_535),
         )
-        yield _flows(keep_good(source, rows, good, "an event in Suricata's format"))
+        yield _flows(keep_good(source, rows, checks, "an event in Suricata's format"))
 
 
 def _flows(rows: pl.DataFrame) -> pl.DataFrame:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 import polars as pl
 
+from fedsentry.flows import protocols
 from fedsentry.flows.blocks import Blocks
 from fedsentry.flows.clock import LATEST_SECOND
 from fedsentry.flows.lines import epoch_seconds, keep_good
@@ -45,6 +46,7 @@ _MOST_OTHER_FIELDS = 25
 _SCOPED = re.compile(r"^id[\W_]{0,2}((orig|resp)_[hp])\Z")
 # A side that went on after its SYN or SYN-ACK has been answered.
 _HANDSHAKE_AND_MORE = r"S.*[AD]|h.*[ad]"
+_PROTOCOLS = [*protocols.NAMES.values(), protocols.OTHER_NAME]
 _WHAT = "a connection in Zeek's format"
 
 
@@ -80,7 +82,7 @@ def flows(
     cells: pl.LazyFrame,
     names: list[str],
     is_instant: pl.Expr,
-    is_sound: pl.Expr | bool = True,
+    is_sound: pl.Expr,
 ) -> pl.DataFrame:
     """Give each column its type, and drop the lines where that fails or that are not sound.
 
@@ -90,14 +92,18 @@ def flows(
     numbers = [_number(written[name]) for name in names if COLUMNS.get(name, _TEXT) != _TEXT]
     typed = written.with_columns(number for number, _ in numbers)
     typed = typed.with_columns(ts=_in_seconds(typed["ts"]))
-    good = pl.all_horizontal(
-        is_sound,
-        *(~is_bad for _, is_bad in numbers if is_bad.any()),
+    unread = {f"#{is_bad.name}": is_bad for _, is_bad in numbers if is_bad.any()}
+    typed = typed.with_columns(**unread)
+    checks = (
+        is_sound.alias("the number of its cells"),
+        *(~pl.col(mark).alias(mark[1:]) for mark in unread),
         pl.col(_REQUIRED).is_not_null(),
         pl.col("id.orig_p", "id.resp_p").is_between(0, 65_535),
         pl.col("ts", "duration").fill_null(0).abs() < LATEST_SECOND,
     )
-    rows = keep_good(source, typed, good, _WHAT)
+    rows = keep_good(source, typed, checks, _WHAT)
+    if not rows["proto"].is_in(_PROTOCOLS).all():
+        rows = rows.with_columns(pl.col("proto").str.strip_chars().str.to_lowercase())
     rows = rows.with_columns(pl.col("duration").fill_null(pl.when(is_instant).then(0.0)))
     return rows.select(*names, _one_way(names).alias(ONE_WAY), flow_kind=pl.lit("connection"))
 
@@ -119,7 +125,7 @@ def _in_seconds(times: pl.Series) -> pl.Series:
     for _ in range(3):
         is_ahead = (times >= LATEST_SECOND).fill_null(False)
         if is_ahead.any():
-            times = (times / 1_000).zip_with(is_ahead, times)
+            times = pl.Series(times.to_numpy() / 1_000).zip_with(is_ahead, times)
     return times
 
 

@@ -44,7 +44,7 @@ def read(source: Blocks, envelope: Envelope) -> Iterator[pl.DataFrame]:
         cells = leave_out(source, cells, is_other, zeek.OTHER_LOGS)
         # Zeek leaves out a duration of 0 together with the payload. Any other is not known.
         is_instant = pl.col("orig_bytes").is_null() & pl.col("orig_pkts").is_not_null()
-        yield zeek.flows(source, cells.lazy(), names, is_instant=is_instant)
+        yield zeek.flows(source, cells.lazy(), names, is_instant=is_instant, is_sound=pl.lit(True))
 
 
 def _names(record: Mapping[str, Any]) -> dict[str, str]:

@@ -13,6 +13,7 @@ from fedsentry.flows.lines import COMMENTS, LINE, TEXT, keep_good, leave_out, re
 
 MOST_LAYOUTS = 200
 """Different headers in one input."""
+LONGEST_HEADER = 16 << 10
 
 # The separator is the one character after a line's name, which is surer than the escapes of #separator.
 _FIELDS = r"#fields([^\w\r\n])(\w.*)"
@@ -54,7 +55,9 @@ def read(source: Blocks) -> Iterator[pl.DataFrame]:
         others = [number for layout, number in headers.numbers.items() if zeek.missing(layout.fields)]
         rows = leave_out(source, rows, pl.col(_LAYOUT).is_in(others), zeek.OTHER_LOGS)
         if rows[_LAYOUT].has_nulls():
-            keep_good(source, rows, pl.col(_LAYOUT).is_not_null(), "below a #fields line")
+            keep_good(
+                source, rows, [pl.col(_LAYOUT).is_not_null().alias("the header")], "below a #fields line"
+            )
         parts = []
         present = set(rows[_LAYOUT].unique())
         for layout, number in headers.numbers.items():
@@ -94,6 +97,11 @@ class _Headers:
         if unset := re.match(_UNSET, line):
             self._unset = unset[1].strip()
         elif re.match(_FIELDS, line):
+            if len(line) > LONGEST_HEADER:
+                raise FedsentryError(
+                    f"{self._source.name} has a #fields line of over {LONGEST_HEADER >> 10} KiB. "
+                    "Give Zeek's conn.log."
+                )
             self._current = self._number(_layout(line, self._unset))
         return self._current
 

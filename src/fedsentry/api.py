@@ -16,6 +16,7 @@ from fedsentry.simulation.simulate import simulate
 from fedsentry.traffic.labels import classes_for
 from fedsentry.traffic.sources import Data
 from fedsentry.traffic.table import Table
+from fedsentry.training.idle import check_used
 from fedsentry.training.loop import OnRound
 from fedsentry.training.recipes import resolve
 
@@ -57,7 +58,7 @@ def train(
         resolved = resumed(folder, stored, with_data(settings, data, test))
     else:
         folder.check_unused()
-        resolved = resolve(with_data(settings, data, test), stored)
+        resolved = _new_settings(with_data(settings, data, test), stored)
     summary = run_on_engine(table_for(resolved, data, test), resolved, folder.path, resume, on_round)
     write_report(folder.path)
     return Run(folder.path, summary)
@@ -77,7 +78,7 @@ def inspect(
     data: Data = None, *, test: Data = None, config: PathLike | None = None, **settings: Any
 ) -> dict[str, Any]:
     """What `train` would read and use with these settings, and what it would leave out and why."""
-    resolved = resolve(with_data(settings, data, test), read_config(Path(config)) if config else None)
+    resolved = _new_settings(with_data(settings, data, test), read_config(Path(config)) if config else {})
     table = table_for(resolved, data, test)
     classes = classes_for(table.labels, resolved.task, resolved.benign)
     try:
@@ -93,3 +94,9 @@ def inspect(
         "duplicate_share": float(seen.mean()) if len(seen) else None,
         "warnings": caveat + [each for each in description["warnings"] if each not in "".join(caveat)],
     }
+
+
+def _new_settings(given: dict[str, Any], config: dict[str, Any]) -> Settings:
+    settings = resolve(given, config)
+    check_used(given, config, [settings])
+    return settings

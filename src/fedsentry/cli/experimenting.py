@@ -31,7 +31,7 @@ def compare(
     from fedsentry.cli import terminal
 
     if algorithms or "algorithm" in settings:
-        settings["algorithms"] = _words(algorithms or settings["algorithm"])
+        settings["algorithms"] = _words(algorithms or settings.pop("algorithm"))
     with terminal.progress() as on_round:
         found = fedsentry.compare(
             data,
@@ -58,7 +58,7 @@ def compare(
         )
         title = (
             f"{split}: mean ± deviation of {repeats} runs; the target is "
-            f"{terminal.cell(part['target'][0])} on validation rows"
+            f"{terminal.cell(part['target'][0])} on all sites' validation rows"
         )
         terminal.show_table(title, header, map(_comparison_row, part.to_dicts()))
     terminal.note(f"The tables and the runs are in {found.path}.")

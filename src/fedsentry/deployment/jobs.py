@@ -1,5 +1,6 @@
 """The federation's jobs, as files. Commands and the coordinator meet here, so no port is open for control."""
 
+import logging
 import secrets
 import time
 from collections.abc import Mapping
@@ -14,8 +15,10 @@ from fedsentry.errors import FedsentryError, listing, suggestion
 from fedsentry.runs.folder import RunFolder
 from fedsentry.settings import Settings
 from fedsentry.simulation.inputs import with_data
+from fedsentry.training.idle import check_used
 from fedsentry.training.recipes import resolve
 
+log = logging.getLogger(__name__)
 _AT_THE_COORDINATOR = {"start_from", "threads", "engine"}
 
 
@@ -56,7 +59,14 @@ class Jobs:
                 "Leave that out."
             )
         shared = {name: value for name, value in config.items() if name not in local}
-        settings = resolve(with_data(given, None, None) | {"engine": "flare"}, shared)
+        given = with_data(given, None, None)
+        settings = resolve(given | {"engine": "flare"}, shared)
+        check_used(given, shared, [settings])
+        in_file = Settings.checked(config).model_dump(exclude_defaults=True)
+        if passed_over := sorted(local & in_file.keys()):
+            log.warning(
+                "The job leaves out the file's %s: each site reads its own data.", listing(passed_over)
+            )
         if settings.algorithm in BASELINES:
             raise FedsentryError(
                 f"{settings.algorithm} is a baseline for simulations. Choose another algorithm."

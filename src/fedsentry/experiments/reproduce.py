@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fedsentry.errors import FedsentryError, suggestion
-from fedsentry.experiments.compare import OnProgress
+from fedsentry.experiments.compare import OnProgress, checked_repeats
 from fedsentry.experiments.papers import gfedprox, ids, platform, synthetic
 from fedsentry.experiments.papers.request import Reproduction, Request
 from fedsentry.report import write_report
@@ -40,8 +40,8 @@ def reproduce(
         raise FedsentryError(
             f"The experiment chooses its own {min(fixed)}. To vary it, use `fedsentry compare`."
         )
-    if repeats is not None and repeats < 1:
-        raise FedsentryError("An experiment needs at least one repeat.")
+    if repeats is not None:
+        repeats = checked_repeats(repeats)
     paper, path = read_toml(Path(__file__).with_name("papers") / f"{name}.toml"), Path(out)
     theirs, changes = paper.get("settings", {}), Settings.checked(settings).model_dump(include=set(settings))
     marker = path / f"{name}.json"
@@ -55,6 +55,7 @@ def reproduce(
         path,
         repeats or paper.get("repeats", 1),
         theirs | changes,
+        changes,
         on_round,
     )
     found = EXPERIMENTS[name](request)
@@ -64,6 +65,9 @@ def reproduce(
         for key, value in changes.items()
         if value != theirs.get(key) and key not in ("seed", "threads")
     ]
+    if not theirs:
+        unread = [*changes, *(["repeats"] if repeats else [])]
+        changed = [f"{each} has no effect, as this experiment trains no model." for each in unread]
     result = Reproduction(found.tables, changed + found.notes + paper["notes"])
     save_json(marker, {"format": FORMAT, **asdict(result)})
     write_report(path)

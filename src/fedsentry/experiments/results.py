@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from fedsentry.runs.folder import RunFolder
+from fedsentry.runs.folder import Event, RunFolder
 from fedsentry.settings import Settings
 from fedsentry.simulation.alone import gains
 from fedsentry.training.loop import reached
@@ -35,13 +35,15 @@ def ranking(
     runs: dict[str, Row], path: Path, target: float | None, metric: str
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """A row for each algorithm and split, with means and sample deviations, and a row for each run."""
+    events = {name: _judged_rounds(RunFolder(path / name), row) for name, row in runs.items()}
     best: dict[str, float] = {}
-    for name, row in runs.items():
-        # A site alone is validated on its own few classes, which makes its score no measure for the others.
-        if row["algorithm"] != "alone" and (validation := RunFolder(path / name).summary()["validation"]):
-            best[row["split"]] = max(best.get(row["split"], 0), validation[metric])
+    # Private runs have no validation scores, and a baseline beside them sets no target that they could meet.
+    if all(RunFolder(path / name).summary()["validation"] for name in runs):
+        for name, row in runs.items():
+            last = events[name][-1]["validation"][metric] if events[name] else 0
+            best[row["split"]] = max(best.get(row["split"], 0), last)
     rows = [
-        row | _to_target(RunFolder(path / name), target or NEAR_BEST * best.get(row["split"], 0), metric)
+        row | _to_target(events[name], target or NEAR_BEST * best.get(row["split"], 0), metric)
         for name, row in runs.items()
     ]
     floats = (*SCORES, "worst_site_f1", "target", "rounds_to_target", "seconds_to_target")
@@ -77,9 +79,17 @@ def site_gains(runs: dict[str, Row], path: Path) -> pl.DataFrame:
     return pl.DataFrame(rows, infer_schema_length=None)
 
 
-def _to_target(folder: RunFolder, target: float, metric: str) -> Row:
+def _judged_rounds(folder: RunFolder, row: Row) -> list[Event]:
+    """The rounds whose validation scores are on all sites' rows, without what they hold about each site."""
+    # Before format 3, a site alone was validated on its own rows.
+    if row["algorithm"] == "alone" and folder.facts()["format"] < 3:
+        return []
+    return [{key: event[key] for key in ("round", "seconds", "validation")} for event in folder.rounds()]
+
+
+def _to_target(events: list[Event], target: float, metric: str) -> Row:
     seconds = 0.0
-    for event in folder.rounds():
+    for event in events:
         seconds += event["seconds"]
         if reached(event, target, metric):
             return {"target": target, "rounds_to_target": event["round"], "seconds_to_target": seconds}

@@ -213,7 +213,7 @@ def _ranking(rows: list[Row]) -> Table:
     ]
     note = (
         f"Mean ± deviation of {counted(rows[0]['runs'], 'run')}, on test rows. "
-        f"The target is {decimal(rows[0]['target'])} on validation rows."
+        f"The target is {decimal(rows[0]['target'])} on all sites' validation rows."
     )
     return Table("Ranking", header, cells, note)
 

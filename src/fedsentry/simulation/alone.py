@@ -14,16 +14,25 @@ from fedsentry.runs.folder import Event
 from fedsentry.training.coordinator import Coordinator, prefixed, under
 from fedsentry.training.examples import Examples
 from fedsentry.training.finishing import Finished
+from fedsentry.training.holding import Holding, tally
 from fedsentry.training.metrics import Scores, Tally, brief_scores, full_scores, total
 from fedsentry.training.protocol import Plan
 from fedsentry.training.site import Site
 
 
 class Alone:
-    """A federation of one for each site. Their scores are summed, so `test` is that of an average site."""
+    """A federation of one for each site.
+
+    Each site's model is scored on the rows that a shared model is scored on, and the scores are summed.
+    So `validation` and `test` are those of an average site.
+    """
 
     def __init__(self, plan: Plan, sites: Sequence[Site], test: Examples) -> None:
-        self.plan, self.has_common_test = plan, len(test) > 0
+        self.plan = plan
+        self.has_common_test = len(test) > 0
+        self.all_rows = {"validation": _together([site.holdings[1] for site in sites]).examples(plan.card)}
+        if not self.has_common_test:
+            self.all_rows["test"] = _together([site.holdings[2] for site in sites]).examples(plan.card)
         inner = replace(plan, settings=plan.settings.model_copy(update={"threads": 1}))
         self.each = [
             Coordinator(inner, ThreadedSites([site], 1), {site.name: site.rows}, test) for site in sites
@@ -41,7 +50,7 @@ class Alone:
     def play(self, state: State, round_: int) -> tuple[State, Event]:
         began, card = time.perf_counter(), self.plan.card
         played = in_parallel(
-            lambda n: self.each[n].play(under(str(n), state), round_),
+            lambda n: self._play_one(self.each[n], under(str(n), state), round_),
             range(len(self.each)),
             self.plan.settings.threads,
         )
@@ -66,6 +75,12 @@ class Alone:
             "sites": sites,
         }
 
+    def _play_one(self, own: Coordinator, state: State, round_: int) -> tuple[State, Event]:
+        state, event = own.play(state, round_)
+        for part, rows in self.all_rows.items():
+            event[part] = full_scores(tally(self.plan.card, state["model"], rows.whole), self.plan.card)
+        return state, event
+
 
 def gains(shared: dict[str, Any], alone: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """From two summaries: by site, its own model against the shared one, on the same test rows."""
@@ -85,6 +100,10 @@ def gains(shared: dict[str, Any], alone: dict[str, Any]) -> dict[str, dict[str, 
                 if scores["rows"]
             }
     return found
+
+
+def _together(holdings: Sequence[Holding]) -> Holding:
+    return replace(holdings[0], rows=np.sort(np.concatenate([each.rows for each in holdings])))
 
 
 def _against(alone: float, shared: float) -> dict[str, Any]:

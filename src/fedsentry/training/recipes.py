@@ -58,17 +58,20 @@ def resolve(given: Mapping[str, Any], config: Mapping[str, Any] | None = None) -
             f"The settings name the model {config['model']}, and a name in a file is never imported. "
             "If you trust it, pass it with --model."
         )
-    implied, stored = _implied(Settings.checked(config)), Settings.checked(config).model_dump()
+    in_file = Settings.checked(config)
+    implied = implied_by(in_file)
+    stored = in_file.model_dump()
     chosen = {name: stored[name] for name in config if stored[name] != implied[name]} | dict(given)
     if chosen.get("start_from"):
         chosen |= inherited(chosen)
-    settings = Settings.checked(_implied(Settings.checked(chosen)) | chosen)
+    settings = Settings.checked(implied_by(Settings.checked(chosen)) | chosen)
     _check_names(settings)
     _check_pairings(settings)
     return settings
 
 
-def _implied(settings: Settings) -> dict[str, Any]:
+def implied_by(settings: Settings) -> dict[str, Any]:
+    """The value of every setting under the recipe and the presets that `settings` names."""
     _known("algorithm", settings.algorithm, ALGORITHMS)
     preset = ALGORITHMS[settings.algorithm]
     values: dict[str, Any] = Settings().model_dump() | RECIPES[settings.recipe]

@@ -4,7 +4,7 @@ from itertools import product
 from pathlib import Path
 
 from fedsentry.errors import FedsentryError
-from fedsentry.experiments.compare import folder_name, run_grid
+from fedsentry.experiments.compare import folder_name
 from fedsentry.experiments.papers.request import Figures, Reproduction, Request, mean_and_spread
 from fedsentry.runs.folder import RunFolder
 from fedsentry.simulation.inputs import table_for, with_data
@@ -36,7 +36,7 @@ def run(request: Request) -> Reproduction:
             for cell, folder in cells.items()
         }
         table, out = table_for(resolve(given), None, None), request.out / name
-        run_grid(grid, lambda _, table=table: table, out, request.on_round)  # type: ignore[misc]
+        request.run(grid, lambda _, table=table: table, out)  # type: ignore[misc]
         f1 = {
             cell: RunFolder(out / folder).summary()["test"]["weighted_f1"] for cell, folder in cells.items()
         }

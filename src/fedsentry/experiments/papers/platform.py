@@ -2,7 +2,6 @@
 
 from itertools import product
 
-from fedsentry.experiments.compare import run_grid
 from fedsentry.experiments.papers.request import Figures, Reproduction, Request, mean_and_spread
 from fedsentry.runs.folder import RunFolder
 from fedsentry.simulation.inputs import table_for, with_data
@@ -18,7 +17,7 @@ def run(request: Request) -> Reproduction:
             given | {"algorithm": algorithm, "seed": seed} | one_gradient
         )
     table = table_for(resolve(given), None, None)
-    run_grid(grid, lambda _: table, request.out, request.on_round)
+    request.run(grid, lambda _: table, request.out)
 
     rows = []
     for algorithm in algorithms:

@@ -1,13 +1,17 @@
 """What each experiment is given, and what it gives back."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedsentry.errors import FedsentryError
-from fedsentry.experiments.compare import OnProgress
+from fedsentry.experiments.compare import OnProgress, run_grid
+from fedsentry.settings import Settings
+from fedsentry.simulation.inputs import with_data
+from fedsentry.traffic.table import Table
+from fedsentry.training.idle import check_used
 
 
 @dataclass(frozen=True)
@@ -17,12 +21,18 @@ class Request:
     out: Path
     repeats: int
     settings: dict[str, Any]  # the paper's, with the user's laid over them
+    changes: dict[str, Any]  # the user's
     on_round: OnProgress | None
 
     @property
     def seeds(self) -> range:
         first = int(self.settings.get("seed", 0))
         return range(first, first + self.repeats)
+
+    def run(self, grid: Mapping[str, Settings], table_of: Callable[[Settings], Table], out: Path) -> None:
+        """Finish each run of the grid, unless the grid leaves no room for one of the user's changes."""
+        check_used(with_data(self.changes, None, None), {}, grid.values())
+        run_grid(grid, table_of, out, self.on_round)
 
     def find(self, pattern: str) -> Path:
         """The first file under the data folder that matches."""

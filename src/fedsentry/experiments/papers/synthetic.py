@@ -5,11 +5,11 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from fedsentry.experiments.compare import run_grid
+from fedsentry.errors import FedsentryError
 from fedsentry.experiments.papers.request import Figures, Reproduction, Request, mean_and_spread
 from fedsentry.runs.folder import RunFolder
 from fedsentry.settings import Settings
-from fedsentry.simulation.inputs import table_for
+from fedsentry.simulation.inputs import table_for, with_data
 from fedsentry.traffic.table import Table
 from fedsentry.training.recipes import resolve
 
@@ -31,8 +31,11 @@ def devices(seed: int) -> dict[str, tuple[NDArray[np.float64], NDArray[np.intp]]
 
 def run(request: Request) -> Reproduction:
     entrants = request.paper["entrants"]
+    if fixed := request.changes.keys() & {name for entrant in entrants.values() for name in entrant}:
+        raise FedsentryError(f"The entrants differ in {min(fixed)}. To vary it, use `fedsentry compare`.")
+    given = with_data(request.settings, None, None)
     grid = {
-        f"runs/{n + 1}/seed-{seed}": resolve(request.settings | entrant | {"seed": seed})
+        f"runs/{n + 1}/seed-{seed}": resolve(given | entrant | {"seed": seed})
         for seed in request.seeds
         for n, entrant in enumerate(entrants.values())
     }
@@ -45,7 +48,7 @@ def run(request: Request) -> Reproduction:
         rounds = list(RunFolder(request.out / folder).rounds())[-LAST_ROUNDS:]
         return float(np.mean([event["test"]["accuracy"] for event in rounds]))
 
-    run_grid(grid, table_of, request.out, request.on_round)
+    request.run(grid, table_of, request.out)
     rows = [
         (name, mean_and_spread([accuracy(f"runs/{n + 1}/seed-{seed}") for seed in request.seeds]))
         for n, name in enumerate(entrants)
@@ -56,5 +59,5 @@ def run(request: Request) -> Reproduction:
                 f"Synthetic(1,1), mean of {request.repeats} runs", ("entrant", "test accuracy"), list(rows)
             )
         ],
-        [],
+        [f"{request.data} was not read, as this experiment draws its own data."] if request.data else [],
     )

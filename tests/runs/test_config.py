@@ -55,6 +55,8 @@ def test_only_a_runs_own_file_takes_the_format_of_its_folder(tmp_path):
     written(tmp_path / "run.json", '{"format": 1}')
     assert added_by_format_2(resolve({}, read_config(written(tmp_path / "config.toml", "")))) == FIRST_RELEASE
     assert added_by_format_2(resolve({}, read_config(written(tmp_path / "mine.toml", "")))) == TODAY
+    written(tmp_path / "run.json", '{"format": 3, "data": {"label": "file or folder names"}}')
+    assert read_config(tmp_path / "config.toml") == {}
 
 
 def test_written_settings_state_their_format_and_come_back_whole(tmp_path):

@@ -15,7 +15,7 @@ from fedsentry.algorithms import BASELINES
 from fedsentry.api import run_on_engine
 from fedsentry.errors import FedsentryError
 from fedsentry.experiments.cluster import run_on_ray
-from fedsentry.experiments.earlier import as_it_began, begun_earlier
+from fedsentry.experiments.earlier import READING, as_it_began, begun_earlier
 from fedsentry.experiments.results import ranking, run_row, site_gains
 from fedsentry.report import write_report
 from fedsentry.runs import storage
@@ -119,8 +119,8 @@ def run_grid(
     """
     for name, cell in grid.items():
         if RunFolder(path / name).started:
-            # Earlier formats took labels from names unasked. The data's checksum covers the labels.
-            resumed(RunFolder(path / name), {}, cell.model_dump(exclude={"label_by_name"}))
+            # Earlier formats read labels by other rules. The data's checksum covers what came of that.
+            resumed(RunFolder(path / name), {}, cell.model_dump(exclude=set(READING)))
     left = dict(grid)
 
     def report(event: Event, settings: Settings) -> None:

@@ -8,19 +8,12 @@ from fedsentry.algorithms import ALGORITHMS
 from fedsentry.runs.folder import RunFolder
 from fedsentry.settings import Settings
 
+# How labels were read before format 3.
+READING = ("label_by_name", "as_written")
 # For each earlier format, the settings whose defaults have changed since.
 _CHANGED = {
-    1: (
-        "label_by_name",
-        "bins",
-        "whitening",
-        "dropout",
-        "even_pace",
-        "epochs",
-        "optimizer_eps",
-        "prior_shift",
-    ),
-    2: ("label_by_name",),
+    1: (*READING, "bins", "whitening", "dropout", "even_pace", "epochs", "optimizer_eps", "prior_shift"),
+    2: READING,
 }
 Begun = Mapping[str, Mapping[str, Any]]
 

@@ -84,5 +84,7 @@ def _as_its_run_took_them(values: Mapping[str, Any], run_file: Path) -> dict[str
     except msgspec.ValidationError as error:
         raise storage.damaged(run_file, error) from None
     storage.check_format(run_file, facts.format, FORMAT)
+    if facts.format == FORMAT:
+        return dict(values)
     by_name = "file or folder names" in str(facts.data.get("label"))
     return {"label_by_name": by_name, "as_written": bool(facts.data)} | migrated(values, facts.format)

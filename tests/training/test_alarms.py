@@ -8,16 +8,18 @@ import pytest
 from console.mocks import Read
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import flows
+from samples import flows, read
 
 import fedsentry
 from fedsentry.cli.views import show_summary
 from fedsentry.deployment import vetting
 from fedsentry.runs.folder import RunFolder
 from fedsentry.settings import Settings
+from fedsentry.simulation.splits import deal
 from fedsentry.training.alarms import EDGES, alerts_at, count_scores, tenths, threshold_after, threshold_for
 from fedsentry.training.misses import Evidence, missed_attacks
 from fedsentry.training.protocol import Plan, Review
+from fedsentry.training.recipes import resolve
 
 
 def counts(*lines):
@@ -105,6 +107,19 @@ def test_caught_and_missed_are_what_detect_does_on_the_test_rows(wards, window, 
         assert f"{name} {each['rows']:,} {each['caught']:,} {each['missed']:,}" in printed
 
 
+def test_held_out_rows_have_the_windows_that_detect_makes_of_them(wards, tmp_path):
+    fedsentry.write_flows(wards / "unseen.pcap", tmp_path / "flows.parquet", rules=wards / "rules.toml")
+    rows = pl.read_parquet(tmp_path / "flows.parquet")
+    settings = {"sites": 2, "rounds": 1, "epochs": 1, "window": 4}
+    run = fedsentry.train(rows, tmp_path / "run", **settings)
+    table = read(rows)
+    test = rows[deal(table, table.labels, resolve(settings)).test]
+    assert_counts_are_detects(run, test, test["label"])
+    # Unlike the counts, the loss moves with every window.
+    own = fedsentry.load(run).predict_proba(test)[:, [*map(run.summary["classes"].index, test["label"])]]
+    assert run.summary["test"]["loss"] == pytest.approx(-np.log(own.diagonal()).mean(), rel=1e-5)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "label", "window"),
@@ -162,6 +177,12 @@ def test_one_attack_that_is_mostly_missed_is_named_and_test_rows_choose_no_budge
     assert warning.endswith("--false-alarms 0.05 would catch 100.0% of those, with 1.0% false alarms.")
     assert "most validation rows of Scan (40 of 50)" in missed_attacks(card, Evidence(validation, None))[0]
     assert missed_attacks(card, Evidence(validation, counts({}, {0.99: 9}, {0.8: 2, 0.99: 2}))) == []
+
+
+def test_the_budget_is_the_smallest_that_clearly_catches_most(card):
+    benign = {0.01: 900, 0.3: 60, 0.6: 25, 0.8: 5, 0.89: 10}
+    validation = counts(benign, {0.99: 900}, {0.2: 30, 0.5: 15, 0.7: 55})
+    assert "--false-alarms 0.05 would catch 70.0%" in missed_attacks(card, Evidence(validation, None))[0]
 
 
 def test_no_budget_is_promised_that_does_not_help(card):

@@ -91,7 +91,7 @@ def against_earlier(run: Run) -> Table | None:
         "The earlier model and this one",
         ("Class", "Test rows", "Alerted before", "Alerts now", "Named rightly before", "Named rightly now"),
         rows,
-        f"On the same rows, each at its own threshold. It was {threshold_text(earlier.threshold)}.",
+        f"On the same rows, each at its own threshold. It was {threshold_text(earlier.threshold)} before.",
     )
 
 

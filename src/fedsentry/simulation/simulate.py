@@ -21,7 +21,7 @@ from fedsentry.traffic.table import Table
 from fedsentry.training.continuing import check_new_data
 from fedsentry.training.coordinator import Coordinator
 from fedsentry.training.finishing import Finished
-from fedsentry.training.holding import tally
+from fedsentry.training.holding import Holding, tally
 from fedsentry.training.kernel import kernel_for
 from fedsentry.training.loop import OnRound, run_rounds
 from fedsentry.training.metrics import Scores, full_scores
@@ -80,6 +80,7 @@ def simulate(
     classes = classes_for(table.labels, settings.task, settings.benign)
     check_trainable(table, classes, settings)
     federation = Federation.of(table, classes, settings, out)
+    federation = replace(federation, test=_as_detect_reads(federation.test, table))
     kernel_for(settings.model, federation.plan.card.shape)
     if settings.start_from and not (resume and folder.started):
         check_new_data(federation.plan, _training_rows(federation))
@@ -104,6 +105,19 @@ def simulate(
                     summary["sites"].setdefault(name, {})["gain"] = gain
             folder.finish(summary)
     return folder.summary()
+
+
+def _as_detect_reads(test: Holding, table: Table) -> Holding:
+    """With the windows that `detect` makes of these rows: each follows the last of its host in its file."""
+    if test.previous is None:
+        return test
+    keys = [key[test.rows] for key in (table.order.hosts, table.source) if key is not None]
+    order = np.lexsort(keys)
+    rows = test.rows[order]
+    goes_on = np.all([key[order][1:] == key[order][:-1] for key in keys], axis=0)
+    previous = np.arange(len(test.previous))
+    previous[rows[1:][goes_on]] = rows[:-1][goes_on]
+    return replace(test, previous=previous)
 
 
 def _training_rows(federation: Federation) -> dict[str, int]:

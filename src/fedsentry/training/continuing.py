@@ -57,7 +57,7 @@ def continued_card(
             "Give data from the same exporter, with the same --keep and --drop."
         )
     spelt = {name.casefold(): name for name in classes}
-    update = {
+    update: dict[str, Any] = {
         "classes": in_order({*classes, *(spelt.get(name.casefold(), name) for name in card.classes)}),
         "benign": in_order({*benign, *(spelt.get(name.casefold(), name) for name in card.benign)}),
         "false_alarms": None,

@@ -10,7 +10,9 @@ from fedsentry.report.blocks import percent, threshold_text
 from fedsentry.runs.model_file import Card
 from fedsentry.training.alarms import ScoreCounts, alerts_at, rates_at, sides, threshold_after, threshold_for
 
-_BUDGETS = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5)
+_BUDGETS = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
+# Two standard errors above half for thirty rows, so that other rows are mostly caught too.
+_CLEARLY_MOST = 2 / 3
 _WELL_OVER = 0.04
 _MOST_NAMED = 6
 
@@ -96,7 +98,10 @@ def _remedy(card: Card, evidence: Evidence, counts: ScoreCounts, missed: NDArray
 
 
 def _better_budget(card: Card, evidence: Evidence, missed: NDArray[np.bool_]) -> tuple[float, float] | None:
-    """The budget and threshold at which the missed classes' recall most exceeds the false alarms (Youden)."""
+    """The smallest budget that catches the missed classes, and its threshold.
+
+    If they need different ones, it is that at which the share of them caught most exceeds the false alarms.
+    """
     if evidence.validation is None:
         return None
     wanted = evidence.validation[missed & evidence.validation.any(axis=1)]
@@ -104,8 +109,9 @@ def _better_budget(card: Card, evidence: Evidence, missed: NDArray[np.bool_]) ->
     merits = {}
     for budget in _BUDGETS:
         threshold = evidence.threshold(card, budget)
-        if threshold is None or threshold >= card.threshold or _mostly_missed(wanted, threshold).all():
+        if threshold is None or threshold >= card.threshold:
             continue
-        recall = np.mean(alerts_at(wanted, threshold) / wanted.sum(axis=1))
-        merits[budget, threshold] = float(recall - alerts_at(benign, threshold) / benign.sum())
+        caught = alerts_at(wanted, threshold) >= _CLEARLY_MOST * wanted.sum(axis=1)
+        if caught.any():
+            merits[budget, threshold] = float(caught.mean() - alerts_at(benign, threshold) / benign.sum())
     return max(merits, key=merits.__getitem__, default=None)

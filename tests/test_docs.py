@@ -94,7 +94,16 @@ def follow(first_page, tmp_path):
 @pytest.mark.slow
 def test_the_researchers_and_engineers_pages(first_page, tmp_path):
     shutil.copytree(first_page, tmp_path, dirs_exist_ok=True)
-    for page in ("training", "algorithms", "experiments", "detection", "flows", "privacy", "python"):
+    for page in (
+        "training",
+        "algorithms",
+        "experiments",
+        "detection",
+        "thresholds",
+        "flows",
+        "privacy",
+        "python",
+    ):
         for language, code in blocks_of(f"docs/{page}.md"):
             run(code, tmp_path, language)
 

@@ -7,24 +7,55 @@ import typer
 
 import fedsentry
 from fedsentry.cli.app import app
-from fedsentry.cli.detecting import Code, Model
+from fedsentry.cli.detecting import Code, Model, NoHeader
 
 
 @app.command()
 def calibrate(
     path: Model,
-    inputs: Annotated[list[str], typer.Argument(metavar="BENIGN...", help="traffic that holds no attack")],
+    inputs: Annotated[
+        list[str], typer.Argument(metavar="BENIGN...", help="benign traffic, or labelled traffic")
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="the new model file")],
     false_alarms: Annotated[
         float, typer.Option(metavar="SHARE", help="of rows that may raise an alert")
     ] = 0.01,
+    label: Annotated[str, typer.Option(metavar="COLUMN", help="label column, if it is not recognised")] = "",
+    benign: Annotated[
+        list[str] | None, typer.Option(metavar="VALUE", help="a label of normal traffic (repeatable)")
+    ] = None,
+    rules: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="labels by address, port and time")
+    ] = None,
+    no_header: NoHeader = False,
     model: Code = None,
 ) -> None:
     """Set a model's alert threshold on your own benign traffic."""
-    from fedsentry.runs.outputs import check_output
+    from fedsentry.cli.terminal import note, say
+    from fedsentry.detection import calibration
+    from fedsentry.detection.alerts import require_benign
+    from fedsentry.detection.sample import Labelling
+    from fedsentry.detection.scoring import Scan
+    from fedsentry.runs.model_file import save_model
+    from fedsentry.runs.outputs import claimed
 
-    check_output(out, [path, *map(Path, inputs)])
-    before = fedsentry.load(path, model)
-    after = before.calibrated(inputs, false_alarms)
-    after.save(out)
-    print(f"The threshold was {before.card.threshold:.6g}, and is {after.card.threshold:.6g} in {out}.")
+    detector = fedsentry.load(path, model)
+    card = detector.card
+    require_benign(card)
+    labelling = Labelling.of(label, benign or (), rules)
+    scan = Scan(card, detector.model, header=not no_header, strict=False)
+    sources = scan.sources(inputs)
+    with claimed(out, [path, rules, *map(Path, inputs), *(source.content for source in sources)]):
+        chunks = (chunk for source in sources for chunk in scan.chunks(source))
+        try:
+            found = calibration.calibrate(card, chunks, false_alarms, labelling)
+        finally:
+            # They may tell why the input is refused.
+            for remark in scan.account.notes():
+                note(remark)
+        save_model(out, found.card, detector.weights)
+    for warning in found.warnings:
+        note(f"Warning: {warning}")
+    say(f"The threshold was {card.threshold:.6g}, and is {found.card.threshold:.6g} in {out}.")
+    for remark in found.notes:
+        say(remark)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from fedsentry.detection.alerts import Alerts, require_benign
 from fedsentry.detection.calibration import calibrate
+from fedsentry.detection.sample import Labelling
 from fedsentry.detection.scoring import Scan, Scored
 from fedsentry.errors import FedsentryError, FedsentryWarning
 from fedsentry.models import MODELS, Weights
@@ -65,10 +66,26 @@ class Detector:
             yield from alerts.flush()
         _answer_for(scan, data)
 
-    def calibrated(self, benign: Data, false_alarms: float = 0.01) -> "Detector":
-        """This model, with the threshold at which `false_alarms` of the rows of `benign` raise an alert."""
+    def calibrated(
+        self,
+        benign: Data,
+        false_alarms: float = 0.01,
+        *,
+        label: str = "",
+        rules: str | os.PathLike[str] | None = None,
+        header: bool = True,
+    ) -> "Detector":
+        """This model, with the threshold at which `false_alarms` of the rows of `benign` raise an alert.
+
+        Rows that the column `label`, or the file `rules`, calls attacks are left out. A threshold that
+        would blind the model is refused.
+        """
         require_benign(self.card)
-        return Detector(calibrate(self.card, self._chunks(benign), false_alarms), self.weights)
+        labelling = Labelling.of(label, (), rules)
+        found = calibrate(self.card, self._chunks(benign, header), false_alarms, labelling)
+        for warning in found.warnings:
+            warnings.warn(warning, FedsentryWarning, stacklevel=2)
+        return Detector(found.card, self.weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         save_model(Path(path), self.card, self.weights)

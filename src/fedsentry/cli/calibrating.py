@@ -44,14 +44,12 @@ def calibrate(
     require_benign(card)
     labelling = Labelling.of(label, benign or (), rules)
     scan = Scan(card, detector.model, header=not no_header, strict=False)
-    sources = scan.sources(inputs)
-    with claimed(out, [path, rules, *map(Path, inputs), *(source.content for source in sources)]):
-        chunks = (chunk for source in sources for chunk in scan.chunks(source))
+    with claimed(out, [path, rules, *map(Path, inputs)]):
         try:
-            found = calibration.calibrate(card, chunks, false_alarms, labelling)
+            found = calibration.calibrate(card, scan.all_of(inputs), false_alarms, labelling)
         finally:
-            # They may tell why the input is refused.
-            for remark in scan.account.notes():
+            # They may tell why the input is refused. The error for input without rows holds them already.
+            for remark in scan.account.notes() if scan.account.rows.total() else ():
                 note(remark)
         save_model(out, found.card, detector.weights)
     for warning in found.warnings:

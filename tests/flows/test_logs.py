@@ -65,6 +65,8 @@ def test_iot23_keeps_its_labels(read, real_data):
         b"",
         b"ts,id.orig_h,id.resp_h,proto\n1,a,b,tcp\n",
         line({"bytes": 3, "label": "x"}),
+        b"label\tevent\nscan\t" + line(EVENT),
+        line({"a": {"b": {"c": {"d": EVENT}}}}),
         line({"timestamp": 1, "event_type": "flow", "flow": 3}),
         line(RECORD | {"flow_kind": "slice"}),
         line(RECORD | {f"feature{n}": 0 for n in range(80)}),
@@ -92,6 +94,12 @@ def test_suricata_flows_take_zeeks_names_and_lose_the_frame_header(read):
 def test_zeek_json_may_have_iso_times_and_labels(read):
     flows, _ = read(line(RECORD | {"ts": "1970-01-01T00:00:01.500000Z", "label": "scan"}) + line(RECORD))
     assert flows["ts", "label"].rows() == [(1.5, "scan"), (1.5, None)]
+
+
+def test_a_label_may_have_any_name_but_that_of_a_pattern(read):
+    flows, tally = read(line(RECORD | {"Label (binary)": "scan", "^label.*$": "x"}))
+    assert flows["Label (binary)"].to_list() == ["scan"]
+    assert tally.other_fields == {"^label.*$"}
 
 
 def test_a_later_header_may_order_the_fields_differently(read, zeek_log):
@@ -135,6 +143,9 @@ def test_a_bad_line_is_named_when_strict_and_counted_otherwise(read, log):
         (RECORD, {"orig_bytes": "N/A"}, "orig_bytes"),
         (RECORD, {"ts": None}, "ts"),
         (EVENT, {"dest_port": 70_000}, "dest_port"),
+        (EVENT, {"flow": EVENT["flow"] | {"pkts_toserver": -1}}, "pkts_toserver"),
+        (EVENT, {"flow": EVENT["flow"] | {"pkts_toserver": 2**62}}, "pkts_toserver"),
+        (EVENT, {"flow": EVENT["flow"] | {"end": "9999-01-01T00:00:00Z"}}, "end"),
     ],
 )
 def test_the_field_that_makes_a_line_bad_is_named(read, good, change, hint):

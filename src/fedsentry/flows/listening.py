@@ -37,7 +37,7 @@ _DROPS = (
 
 
 @contextmanager
-def listen(interface: str, tally: Tally | None = None) -> Iterator[io.BufferedReader]:
+def listen(interface: str, tally: Tally) -> Iterator[io.BufferedReader]:
     """Give the packets on `interface` as a capture stream. Capturing runs from entry to exit.
 
     The packets that were dropped are added to `tally` by the exit, and every second if the program can tell.
@@ -47,7 +47,7 @@ def listen(interface: str, tally: Tally | None = None) -> Iterator[io.BufferedRe
         raise FedsentryError("Live capture needs tcpdump or dumpcap. Install one of them.")
     command = [program, *_OPTIONS[program], "-s", str(SNAP_BYTES), "-w", "-", "-i", interface]
     may_ask = _may_ask(program)
-    messages = _Messages(tally or Tally())
+    messages = _Messages(tally)
     stopping = Event()
     with (
         messages.pipe() as stderr,

@@ -38,8 +38,9 @@ _REQUIRED = ("ts", "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "proto", 
 # These tell of the sensor's set-up, or repeat other fields.
 _NEVER_READ = {"local_orig", "local_resp", "tunnel_parents", "ip_proto", "community_id"}
 _NEVER_READ |= {"_path", "_write_ts", "_system_name", "_node"}
+# Names that start with # are for the readers' own columns, and Polars takes those with ^ for patterns.
 _PASSED_THROUGH = re.compile(
-    r"^[\w .-]*(label|class|categor|attack|traffic)[\w .-]*\Z|^(orig|resp)_l2_addr\Z", re.IGNORECASE
+    r"^(?![#^]).*(label|class|categor|attack|traffic)|^(orig|resp)_l2_addr$", re.IGNORECASE
 )
 # Zeek's packages add a few fields each. Many more make a table of someone's own features.
 _MOST_OTHER_FIELDS = 25

@@ -17,6 +17,7 @@ from fedsentry.traffic.names import is_measure
 Value = TypeVar("Value", bound=np.generic)
 
 _SAMPLE = 2_000
+_COARSE_SAMPLE = 100
 _FEW_VALUES = 64
 # A column's word for benign must agree with the label on this share of the benign rows and of the attacks.
 _AGREEMENT = 0.9
@@ -43,7 +44,7 @@ def looks_in(cells: Cells) -> dict[str, str | None]:
         [(lowest >= _EPOCH[0] * unit) & (highest <= _EPOCH[1] * unit) for unit in units], axis=0
     )
     # A counter that starts again rises from row to row, and a coarse clock only over many rows.
-    rises = _rises(cells.numbers[:_SAMPLE]) | _rises(spread)
+    rises = _rises(cells.numbers[:_SAMPLE]) | _rises(spread) | _rises(_spread(spread, _COARSE_SAMPLE))
     looks = {}
     for n, name in enumerate(cells.columns):
         looks[name] = "time" if is_epoch[n] else "row number" if rises[n] else None
@@ -87,8 +88,8 @@ def second_labels_in(
     return verdicts
 
 
-def _spread(rows: NDArray[Value]) -> NDArray[Value]:
-    return rows[:: 1 + len(rows) // _SAMPLE]
+def _spread(rows: NDArray[Value], most: int = _SAMPLE) -> NDArray[Value]:
+    return rows[:: 1 + len(rows) // most]
 
 
 def _rises(numbers: NDArray[np.float32]) -> NDArray[np.bool_]:

@@ -15,15 +15,17 @@ from fedsentry.traffic.paths import stem_of
 from fedsentry.traffic.sources import Source
 
 _DATE = r"(?:19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d|[0-3]\d[-_.][0-3]\d[-_.](?:19|20)\d\d|\d\d:\d\d|\d{10}"
-_STAMP = rf"(?:{_DATE})[\d:_.T-]*Z?"
-_COUNT = r"(?:(?:part|chunk|run|day)[-_. ]?)?(?:\d{1,3}|0\d+)"
+_ADDRESS = r"\d{1,3}(?:\.\d{1,3}){3}"
+_STAMP = rf"(?:{_DATE}|{_ADDRESS})(?:[:_.T-]?\d)*+Z?"
+_COUNT = r"(?:(?:part|chunk|run|day)[-_. ]?)?(?:\d{1,3}|0\d+|20\d\d)"
 _BEFORE = re.compile(rf"^(?:{_STAMP}|\d{{1,3}})[-_. ]+")
 # A number after another is part of a name, as in CVE-2021-44228.
 _AFTER = re.compile(
-    rf"(?:[-_. ]*(?<!\d){_STAMP}|(?<!\d)[-_. ]+(?:{_COUNT}|\(\d+\)|train(?:ing)?|test(?:ing)?))+$",
+    rf"(?:[-_. ]*(?<!\d){_STAMP}|(?<!\d)[-_. ]+(?:{_COUNT}|train(?:ing)?|test(?:ing)?)| ?\(\d+\))+$",
     re.IGNORECASE,
 )
-_HOST = re.compile(r"[\w-]+(\.[\w-]+)*\.(com|org|net|edu|gov|local|lan|internal|corp)", re.IGNORECASE)
+# A domain name, or a MAC address, an IPv6 address or a hash.
+_HOST = re.compile(r".*\.(com|org|net|edu|gov|local|lan|internal|corp)|[0-9a-f:-]{12,}|.*::.*", re.IGNORECASE)
 # Words that say when, where or by what a file was written.
 _NO_CLASS = re.compile(
     r"|(mon|tues|wednes|thurs|fri|satur|sun)day|mon|tue|wed|thu|fri|sat|sun|(week|day|hour)s?|t|z|am|pm"
@@ -60,7 +62,7 @@ def file_labels(sources: Sequence[Source], settings: Settings) -> FileLabels:
     if not files or settings.as_written:
         has_benign = any(_is_benign(source.file_label, settings) for source in sources)
         return FileLabels(list(sources), has_benign, set())
-    paths = [[_cleaned(name, settings) for name in path] for path in _paths(list(files.values()))]
+    paths = _paths(list(files.values()), settings)
     labels = _without_serials(_chosen(paths, settings), settings)
     relabelled = list(sources)
     no_classes = set()
@@ -75,13 +77,17 @@ def file_labels(sources: Sequence[Source], settings: Settings) -> FileLabels:
     return FileLabels(relabelled, any(_is_benign(label, settings) for label in labels), no_classes)
 
 
-def _paths(files: Sequence[Path]) -> list[list[str]]:
-    """For each file, the folders that it does not share with all the others, and then its own name."""
+def _paths(files: Sequence[Path], settings: Settings) -> list[list[str]]:
+    """For each file, the clean names of the folders that it does not share with all, and then its own."""
     parents = [file.absolute().parent for file in files]
     root = Path(os.path.commonpath(parents))
-    return [
-        [*parent.relative_to(root).parts, stem_of(file)] for file, parent in zip(files, parents, strict=True)
+    paths = [
+        [_cleaned(name, settings) for name in (*parent.relative_to(root).parts, stem_of(file))]
+        for file, parent in zip(files, parents, strict=True)
     ]
+    if _is_benign(root.name, settings) and not any(map(any, paths)):
+        return [[_cleaned(root.name, settings)]] * len(files)
+    return paths
 
 
 def _cleaned(name: str, settings: Settings) -> str:

@@ -50,11 +50,6 @@ def says_benign(label: str) -> bool:
     return bool(_BENIGN.fullmatch(key)) and not _ALSO_HOSTILE.search(key)
 
 
-def says_attack(label: str) -> bool:
-    """Whether the label says that there is an attack, and no more."""
-    return bool(re.fullmatch(rf"{_HOSTILE}|abnormal", key_of(label)))
-
-
 def says_nothing(label: str) -> bool:
     """Whether the label only says that nobody knows, as `Background`, `Unknown` and `?` do."""
     key = key_of(label)

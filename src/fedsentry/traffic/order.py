@@ -1,6 +1,6 @@
 """When each row happened, which host sent it, and which connection it belongs to."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fedsentry.traffic.cells import Rows, as_text
 from fedsentry.traffic.names import kind_of
+from fedsentry.traffic.slices import timeout_in
 
 _ENDS = ("source address", "source port", "destination address", "destination port")
 # Addresses and ports that come back after this many seconds are a new connection.
@@ -42,11 +43,13 @@ def marks_of(frame: pl.DataFrame, dropped: Collection[str] = ()) -> pl.DataFrame
     match connection_columns(frame, dropped):
         case [flow_id]:
             names = as_text(frame[flow_id])
-            marks.append(names.hash().set(names.is_null(), None).alias("connection"))
+            hashes = names.hash()
+            # Our own slices are never parted, so an id that was overwritten must not join them.
+            if timeout_in(frame, "the table") and all(kind in first for kind in _ENDS):
+                hashes += _ends_hash(frame, [first[kind] for kind in _ENDS])
+            marks.append(hashes.set(names.is_null(), None).alias("connection"))
         case [_, _, _, _] as ends:
-            hashes = [host_of(frame[end]).to_numpy() for end in ends]
-            # The same in both directions.
-            marks.append(pl.Series("connection", hashes[0] * (hashes[1] | 1) + hashes[2] * (hashes[3] | 1)))
+            marks.append(_ends_hash(frame, ends).alias("connection"))
     return pl.DataFrame(marks)
 
 
@@ -88,6 +91,12 @@ def order_of(chunks: list[pl.DataFrame], told_by: tuple[str, ...], notes: list[s
     if names is not None and (times is not None or written is None):
         connections = _connections(names, np.zeros(len(names)) if times is None else times)
     return Order(times, None if hosts is None else hosts.to_numpy(), connections, told_by)
+
+
+def _ends_hash(frame: pl.DataFrame, ends: Sequence[str]) -> pl.Series:
+    """The same in both directions."""
+    hashes = [host_of(frame[end]).to_numpy() for end in ends]
+    return pl.Series(hashes[0] * (hashes[1] | 1) + hashes[2] * (hashes[3] | 1))
 
 
 def _preference(column: str) -> tuple[bool, bool, str]:

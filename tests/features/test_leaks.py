@@ -75,6 +75,11 @@ def test_what_is_left_out_does_not_depend_on_the_deal(deal):
     assert "To learn those, pass --label 'type'." in "".join(found["warnings"])
 
 
+def test_a_column_that_varies_only_in_given_test_data_is_constant():
+    found = fedsentry.inspect(flows(300).with_columns(x=0), test=flows(50).with_columns(x=1), sites=1)
+    assert found["left_out"]["x"] == "constant"
+
+
 def test_a_column_that_small_sites_cannot_describe_is_named():
     frame = flows(ROWS).with_columns(ward=pl.format("w{}", pl.int_range(ROWS) % 20))
     assert "ward" in fedsentry.inspect(frame, sites=1)["used"]

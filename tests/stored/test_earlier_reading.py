@@ -33,6 +33,8 @@ def test_it_keeps_its_background_rows_its_columns_and_its_split(tmp_path):
     )
     run = stopped_by_the_earlier_release(frame, tmp_path)
     began = RunFolder(run).summary()["test"]["per_class"]
+    with pytest.raises(fedsentry.FedsentryError, match=r"An earlier release began this run.*--from"):
+        fedsentry.train(frame.head(500), run, resume=True)
     summary = fedsentry.train(frame, run, resume=True).summary
     assert (summary["rounds"], "difficulty" in summary["data"]["used"]) == (2, True)
     assert summary["test"]["per_class"]["Background"]["rows"] == began["Background"]["rows"]

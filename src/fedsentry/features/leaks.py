@@ -69,8 +69,7 @@ def second_labels_in(
 
     A protocol, a port or a size is no second label, however well it parts the classes.
     """
-    sample = _spread(np.arange(len(cells)))
-    numbers = cells.numbers[sample]
+    ruled_out = _ruled_out(cells.numbers, benign, classes)
     verdicts: dict[str, bool | None] = {}
     for n, name in enumerate(cells.columns):
         words = cells.words.get(name)
@@ -80,9 +79,8 @@ def second_labels_in(
             verdicts[name] = False
         elif words is not None:
             verdicts[name] = _words_restate(words, cells.numbers[:, n], benign, classes)
-        # A look at a sample rules most columns out.
-        elif _restates(numbers[:, n], benign[sample], classes[sample]) is False:
-            verdicts[name] = False
+        elif ruled_out[n]:
+            verdicts[name] = False if benign.any() else None
         else:
             verdicts[name] = _restates(cells.numbers[:, n], benign, classes)
     return verdicts
@@ -95,6 +93,22 @@ def _spread(rows: NDArray[Value], most: int = _SAMPLE) -> NDArray[Value]:
 def _rises(numbers: NDArray[np.float32]) -> NDArray[np.bool_]:
     rising: NDArray[np.bool_] = (numbers[1:] > numbers[:-1]).sum(axis=0) >= _RISING * max(len(numbers) - 1, 1)
     return rising
+
+
+def _ruled_out(
+    numbers: NDArray[np.float32], benign: NDArray[np.bool_], classes: NDArray[np.generic]
+) -> NDArray[np.bool_]:
+    """A quick look at all columns at once. A second label has one value on the rows of a benign class.
+
+    Where none is benign, it has one on the rows of each class, and not the same for all.
+    """
+    rows = _spread(np.flatnonzero(benign) if benign.any() else np.arange(len(benign)))
+    sample = numbers[rows]
+    _, first_of_class, class_of = np.unique(classes[rows], return_index=True, return_inverse=True)
+    usual = sample[first_of_class[class_of]]
+    varies_in_a_class = ((sample < usual) | (sample > usual)).any(axis=0)
+    is_constant = (sample == sample[0]).all(axis=0)
+    return np.asarray(varies_in_a_class if benign.any() else varies_in_a_class | is_constant)
 
 
 def _calls_benign_rows_benign(words: pl.Series, benign: NDArray[np.bool_]) -> bool:

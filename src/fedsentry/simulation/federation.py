@@ -13,12 +13,13 @@ from fedsentry.errors import FedsentryError, listing
 from fedsentry.features.fitting import TOO_RARE
 from fedsentry.features.leaks import looks_in, second_labels_in
 from fedsentry.features.summary import Column, Summary
+from fedsentry.runs.config import FORMAT
 from fedsentry.runs.site_state import SiteState
 from fedsentry.settings import Settings
 from fedsentry.simulation.audit import split_warnings, telltale_columns
 from fedsentry.simulation.faults import FaultySite, faults_by_site, spoilt
 from fedsentry.simulation.splits import Partition, deal
-from fedsentry.traffic.cells import Cells, Rows
+from fedsentry.traffic.cells import Rows
 from fedsentry.traffic.labels import Labels
 from fedsentry.traffic.table import Table
 from fedsentry.training.continuing import forgetting
@@ -127,9 +128,16 @@ class Federation:
     def check_is_as_begun(self, facts: dict[str, Any], folder: Path) -> None:
         """Refuse to resume the run of `facts` on other rows or other classes."""
         if facts["fingerprint"] != self.table.fingerprint():
-            raise FedsentryError(
+            refusal = (
                 f"The data is not what the run in {folder} began with. Restore it, or choose another --out."
             )
+            if facts["format"] < FORMAT:
+                refusal += (
+                    " An earlier release began this run, and that one passed over some files in folders and "
+                    "gave some captured flows another conn_state. If the files are unchanged, name only "
+                    "those that it read, or go on from the run's model with --from."
+                )
+            raise FedsentryError(refusal)
         began = facts["data"]["classes"]
         if began != self.classes.counts():
             raise FedsentryError(
@@ -153,7 +161,7 @@ def _judged_as_one(summaries: dict[str, Summary], table: Table, classes: Labels)
     looks = looks_in(table.cells)
     second_labels = second_labels_in(table.cells, benign, classes.index)
     varying = {name for each in summaries.values() for name, column in each.columns.items() if column.varies}
-    varying |= {name for name in table.cells.columns if name not in varying and _varies(table.cells, name)}
+    varying |= {name for name in table.cells.columns if name not in varying and _varies(table, name)}
 
     def judged(name: str, column: Column) -> Column:
         return replace(
@@ -166,9 +174,10 @@ def _judged_as_one(summaries: dict[str, Summary], table: Table, classes: Labels)
     }
 
 
-def _varies(cells: Cells, name: str) -> bool:
-    numbers = pl.Series(cells.numbers[:, cells.columns.index(name)])
-    return numbers.n_unique() > 1 or cells.words_of(name).n_unique() > 1
+def _varies(table: Table, name: str) -> bool:
+    """Among the rows that did not come as test data."""
+    numbers = pl.Series(table.cells.numbers[:, table.cells.columns.index(name)])
+    return any(each.filter(~table.is_test).n_unique() > 1 for each in (numbers, table.cells.words_of(name)))
 
 
 def _counts(site: Site) -> dict[str, Any]:

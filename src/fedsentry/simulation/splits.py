@@ -50,7 +50,7 @@ def deal(table: Table, classes: Labels, settings: Settings) -> Partition:
         if owners and ordered:
             # With times, each site gives up its own latest traffic, or a late site would lose all of it.
             lines += owners.index * len(classes.names)
-        return _cut(lines[rows], turns[unit[rows]], [1 - share, share]) == 1
+        return _cut(lines[rows], turns[unit[rows]], [1 - share, share]).astype(np.bool_)
 
     def ill_served(connections: Rows) -> NDArray[np.bool_]:
         unit = blocks[connections]

@@ -118,7 +118,8 @@ def _labelled_parts(
 
     def by_name(part: Part) -> Part:
         content = part.source.content
-        if rules or not (isinstance(content, Path) and content.is_file()):
+        # A pipe cannot be read twice.
+        if rules or not isinstance(content, Path) or content.is_fifo():
             return part
         # The first reading is in the tally already.
         return read_part(part.source, settings, replace(reading, tally=flows.Tally()), None, by_name=True)

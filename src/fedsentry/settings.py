@@ -29,7 +29,7 @@ class Settings(BaseModel):
     label_by_name: bool = Field(False, description="take each file's or folder's name as its rows' label")
     label: str = Field("", description="label column; if empty, recognised or taken from file names")
     benign: tuple[str, ...] = Field((), description="labels of normal traffic, besides those recognised")
-    attacks: tuple[str, ...] = Field((), description="labels of attacks that look like none, as Unknown does")
+    attacks: tuple[str, ...] = Field((), description="labels such as Unknown that are to count as attacks")
     as_written: bool = Field(
         False, description="take labels, names and connections as given, however unlikely"
     )

@@ -80,6 +80,17 @@ def test_true_connections_stay_whole_beside_a_placeholder():
     assert parted(partition, frame["uid"]) == {-1, -2, -3, -4, -5}
 
 
+def test_ids_that_start_again_in_each_file_still_keep_their_connections_whole(tmp_path):
+    frame = packets(ts=ROW % 300, **{"tcp.stream": ROW % 300 // 7})
+    for n, file in enumerate(frame.iter_slices(300)):
+        file.write_csv(tmp_path / f"{n}.csv")
+    table = read(tmp_path)
+    at_a_site = deal(table, table.labels, resolve({"split": "file"}), one_site="own")
+    for partition in (dealt(tmp_path)[0], at_a_site):
+        assert parted(partition, frame["tcp.stream"] + 100 * (np.arange(1500) // 300)) == set()
+        assert (len(partition.test), partition.notes) == (5 * 62, ())
+
+
 def test_a_few_long_connections_stay_whole_unless_a_site_would_get_nothing():
     frame = packets(uid=ROW // 100)
     partition, counts = dealt(frame)

@@ -51,6 +51,8 @@ def test_the_user_can_call_unknown_rows_benign_or_an_attack():
     assert classes_of(frame, "binary", as_written=True)[0] == {"attack": 30, "benign": 10}
     with pytest.raises(FedsentryError, match="No row has the label 'Unkown' given in attacks"):
         read(frame, attacks=["Unkown"])
+    with pytest.raises(FedsentryError, match="is given in attacks, but is benign"):
+        read(frame, attacks=[NORMAL])
 
 
 def test_a_table_of_one_class_is_refused_with_what_was_left_out(tmp_path):

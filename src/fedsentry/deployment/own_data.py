@@ -33,8 +33,7 @@ def read_holdings(name: str, own: SiteSettings, job: Settings) -> Holdings:
             f"The job keeps {listing(withheld)}, which this site has not released with --keep."
         )
     classes = classes_for(table.labels, settings.task, settings.benign)
-    # All of its files make one site.
-    partition = deal(replace(table, sources=(name,), source=np.zeros_like(table.source)), classes, settings)
+    partition = deal(table, classes, settings, one_site=name)
     for note in (*table.notes, *partition.notes):
         log.warning("%s", note)
     train, validation, test = (

@@ -17,6 +17,16 @@ _FACTOR = 2
 _SLACK = 2
 
 
+def within_files(connections: Rows, classes: NDArray[np.int32], files: NDArray[np.int32]) -> Rows:
+    """If the ids are reused, they may start again in each file. Then a connection ends with its file."""
+    if not _are_reused(connections, classes):
+        return connections
+    _, first, place = np.unique(
+        connections * (files.max() + 1) + files, return_index=True, return_inverse=True
+    )
+    return first[place]
+
+
 def sound_connections(
     connections: Rows, classes: NDArray[np.int32], ill_served: Callable[[Rows], NDArray[np.bool_]]
 ) -> Rows:
@@ -25,9 +35,9 @@ def sound_connections(
     `ill_served` tries a split with given connections, and marks the rows whose class or site it wrecks.
     """
     rows = np.arange(len(connections))
-    strays = classes != classes[connections]
-    if strays.mean() > _MOST_STRAYS:
-        connections = np.where(np.isin(connections, connections[strays]), rows, connections)
+    if _are_reused(connections, classes):
+        mixed = connections[classes != classes[connections]]
+        connections = np.where(np.isin(connections, mixed), rows, connections)
     while (connections != rows).any():
         sizes = np.bincount(connections)
         suspects = np.unique(connections[ill_served(connections)])
@@ -45,3 +55,7 @@ def far_from_share(groups: NDArray[np.int32], held: NDArray[np.bool_], share: fl
     due = share * np.bincount(groups)
     found = np.bincount(groups, weights=held)
     return (found < due / _FACTOR - _SLACK) | (found > due * _FACTOR + _SLACK)
+
+
+def _are_reused(connections: Rows, classes: NDArray[np.int32]) -> bool:
+    return bool(np.mean(classes != classes[connections]) > _MOST_STRAYS)

@@ -6,14 +6,14 @@ in a line, shuffled or by time, and every split cuts that line. So each row land
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedsentry.errors import FedsentryError, listing
 from fedsentry.settings import Settings
-from fedsentry.simulation.connections import far_from_share, sound_connections
+from fedsentry.simulation.connections import far_from_share, sound_connections, within_files
 from fedsentry.traffic.cells import Rows
 from fedsentry.traffic.labels import Labels
 from fedsentry.traffic.table import Table
@@ -34,9 +34,12 @@ class Partition:
         return np.sort(np.concatenate([train for train, _, _ in self.sites.values()]))
 
 
-def deal(table: Table, classes: Labels, settings: Settings) -> Partition:
-    """Give each of the table's rows its place."""
+def deal(table: Table, classes: Labels, settings: Settings, one_site: str = "") -> Partition:
+    """Give each of the table's rows its place. With `one_site`, all the files make one site of that name."""
     rng = np.random.default_rng([settings.seed, 1])
+    files = table.source
+    if one_site:
+        table = replace(table, sources=(one_site,), source=np.zeros_like(files))
     owners = _owners(table, settings)
     sequence = _sequence(table, owners) if settings.window > 1 else None
     ordered = table.order.times is not None or sequence is not None
@@ -68,8 +71,9 @@ def deal(table: Table, classes: Labels, settings: Settings) -> Partition:
     notes = []
     # Slices that were cut from a capture are known to be of one connection. Any other is a guess.
     if connections is not None and not table.active_timeout and not settings.as_written:
-        connections = sound_connections(connections, classes.index, ill_served)
-        notes = _cut_connections(table, classes, connections)
+        guessed = within_files(connections, classes.index, files)
+        connections = sound_connections(guessed, classes.index, ill_served)
+        notes = _cut_connections(table, classes, guessed, connections)
     unit = blocks if connections is None else blocks[connections]
     turn = turns[unit]
     label = classes.index[unit].astype(np.intp)
@@ -149,9 +153,7 @@ def _blocks(count: int, sequence: tuple[Rows, NDArray[np.bool_]] | None, window:
     return first
 
 
-def _cut_connections(table: Table, classes: Labels, sound: Rows) -> list[str]:
-    guessed = table.order.connections
-    assert guessed is not None
+def _cut_connections(table: Table, classes: Labels, guessed: Rows, sound: Rows) -> list[str]:
     was_cut = np.isin(guessed, guessed[sound != guessed])
     if not was_cut.any():
         return []

@@ -13,7 +13,7 @@ from fedsentry.traffic.meanings import says_benign
 from fedsentry.traffic.names import LABEL_COLUMNS, is_like_a_label, is_measure, key_of
 
 # The usual names of a column that says whether a row is an attack, beside one that says which.
-_VERDICT_COLUMNS = ("label", "labels", "is_attack", "attack", "malicious", "class")
+_VERDICT_COLUMNS = ("label", "labels", "is_attack", "attack", "malicious", "class", "attack_label")
 # What follows a label in a table's last columns is a remark on it, unless its name says otherwise.
 _REMARKS = ("level", "score")
 _MOST_REMARKS = 2

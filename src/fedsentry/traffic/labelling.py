@@ -16,7 +16,7 @@ from fedsentry.traffic.cells import Cells
 from fedsentry.traffic.file_labels import FileLabels
 from fedsentry.traffic.label_columns import likely_columns
 from fedsentry.traffic.labels import Labels, benign_among
-from fedsentry.traffic.meanings import is_named, says_benign, tidy
+from fedsentry.traffic.meanings import is_benign, is_named, says_benign, tidy
 from fedsentry.traffic.names import is_like_a_label
 from fedsentry.traffic.part import Part
 from fedsentry.traffic.row_labels import known_name
@@ -101,8 +101,13 @@ def with_verdicts(labels: Labels, parts: Sequence[Part], settings: Settings) -> 
 
 
 def check_attacks(labels: Labels, settings: Settings) -> None:
-    """Refuse a name in the setting `attacks` that no row has."""
+    """Refuse a name in the setting `attacks` that is benign, or that no row has."""
     for asked in settings.attacks:
+        if is_benign(asked, settings.benign):
+            raise FedsentryError(
+                f"The label {asked!r} is given in attacks, but is benign. If it is not, list the benign "
+                "labels with --benign."
+            )
         if not any(is_named(name, [asked]) for name in labels.names):
             raise FedsentryError(
                 f"No row has the label {asked!r} given in attacks. {suggestion(asked, labels.names)}"

@@ -95,6 +95,7 @@ def follow(first_page, tmp_path):
 def test_the_researchers_and_engineers_pages(first_page, tmp_path):
     shutil.copytree(first_page, tmp_path, dirs_exist_ok=True)
     for page in (
+        "labels",
         "training",
         "algorithms",
         "experiments",

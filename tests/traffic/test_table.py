@@ -151,8 +151,7 @@ def test_of_a_zeek_folder_the_connections_are_read_and_added_fields_are_named(tm
         (tmp_path / f"{name}.log").write_text(
             f"#fields {ends[0]} {fields}\n{ends[1]} {cells}\n".replace(" ", "\t")
         )
-    (tmp_path / "rules.toml").write_text('default = "benign"')
-    table = read(tmp_path, rules=str(tmp_path / "rules.toml"))
+    table = read(tmp_path, label_by_name=True, benign="conn")
     assert table.sources == ("conn",)
     assert table.notes == [
         f"Passed over {tmp_path / 'dns.log'}: a log of something other than flows.",

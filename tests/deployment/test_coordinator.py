@@ -58,7 +58,7 @@ def test_a_real_run_counts_each_attack_as_its_simulation_does(threaded, tmp_path
         assert each["caught"] + each["missed"] == summary["test"]["per_class"][name]["rows"] > 0
 
 
-def test_a_site_that_leaves_with_the_only_rows_of_an_attack_is_warned_of(threaded):
+def test_a_site_that_leaves_with_the_only_rows_of_an_attack_is_warned_of(threaded, caplog):
     class Leaver(Agent):
         gone = False
 
@@ -73,6 +73,7 @@ def test_a_site_that_leaves_with_the_only_rows_of_an_attack_is_warned_of(threade
     warnings = folder.summary()["warnings"]
     assert any("no test rows of Scan, so the scores say nothing about them" in each for each in warnings)
     assert "The alert threshold leaves out sites that did not answer at the end: c." in warnings
+    assert set(warnings) <= set(caplog.messages)
     assert "That says nothing of Scan" in write_report(folder.path).read_text()
 
 

@@ -105,3 +105,16 @@ def test_a_private_run_keeps_the_earlier_threshold_and_none_of_its_attack_scores
     assert card.threshold == earlier.threshold != 0.5
     assert earlier.attack_scores and earlier.class_scores.keys() == {"Flood", "Scan"}
     assert (card.attack_scores, card.class_scores) == ((), {})
+
+
+def test_sites_that_go_on_alone_are_told_that_nothing_compares_them(trained, tmp_path):
+    summary = fedsentry.train(flows(), tmp_path, start_from=trained, algorithm="alone", **QUICK).summary
+    assert "nothing shows whether its model is worse" in summary["warnings"][0]
+
+
+def test_the_earlier_models_name_for_benign_traffic_holds_and_is_never_a_missing_attack(trained, tmp_path):
+    rows = flows().with_columns(LABEL.replace("Benign", "fine"))
+    first = fedsentry.train(rows, tmp_path / "a", start_from=trained, benign="fine", **QUICK)
+    again = fedsentry.train(rows, tmp_path / "b", start_from=first, **QUICK).summary
+    assert again["benign"] == ["Benign", "fine"]
+    assert not [each for each in again["warnings"] if "No class is known" in each or "rows of Benign" in each]

@@ -97,6 +97,8 @@ class Conductor:
             f"{name} took no part: {why}" for name, why in self.attendance.refusing().items()
         ]
         self.folder.finish(summary)
+        for warning in summary["warnings"]:
+            log.warning("%s", warning)
         state = "stopped" if summary["stopped"] else "finished"
         self.jobs.amend(self.job.run, state=state, undelivered=tuple(self.sites.rows))
         assert shared  # only `alone` has no shared model

@@ -14,6 +14,7 @@ from fedsentry.runs.model_file import Card, load_model
 from fedsentry.simulation.federation import Federation
 from fedsentry.training.alarms import rows_to_measure
 from fedsentry.training.continuing import forgetting, places_in
+from fedsentry.training.coverage import cannot_alert
 from fedsentry.training.examples import Examples, Piece
 from fedsentry.training.finishing import Finished
 from fedsentry.training.holding import in_parts, log_probabilities
@@ -37,8 +38,13 @@ class Change:
     named: int
 
 
-def against_earlier(federation: Federation, shared: Finished, summary: dict[str, Any]) -> dict[str, Any]:
+def against_earlier(
+    federation: Federation, shared: Finished | None, summary: dict[str, Any]
+) -> dict[str, Any]:
     """What the summary gains: the two models side by side, each at its own threshold, and warnings."""
+    if shared is None:
+        unknown = "Each site trained alone, so nothing shows whether its model is worse than the earlier one."
+        return with_warnings(summary, [unknown])
     settings = federation.plan.settings
     earlier, weights = load_model(Path(settings.start_from))
     model = kernel_for(earlier.model, earlier.shape).layout.join(weights)
@@ -53,8 +59,11 @@ def against_earlier(federation: Federation, shared: Finished, summary: dict[str,
         if rows
     }
     grave = [*_worse(changes, shared.card, settings.false_alarms), *forgetting(federation.plan, changes)]
-    # What was said before the test rows were looked at gives way.
-    rest = [each for each in summary["warnings"] if each not in forgetting(federation.plan)]
+    # What was said of the new data by itself gives way to what is known of the model.
+    outdated = forgetting(federation.plan)
+    if shared.card.benign:
+        outdated += cannot_alert(federation.classes.names, federation.classes.benign)
+    rest = [each for each in summary["warnings"] if each not in outdated]
     doubts = [*_too_few(changes, shared.card, settings.false_alarms), *_other_traffic(federation)]
     per_class = {name: asdict(change) for name, change in changes.items()}
     return {

@@ -132,7 +132,7 @@ def _summary(
     summary["sites"] = {name: site | summary["sites"][name] for name, site in facts["sites"].items()}
     summary["data"] = facts["data"]
     summary["warnings"] = summary["data"].pop("warnings") + summary["warnings"]
-    if shared and federation.plan.settings.start_from:
+    if federation.plan.settings.start_from:
         summary |= against_earlier(federation, shared, summary)
     summary |= with_warnings(summary)
     duplicates = summary["duplicates"] = (

@@ -128,8 +128,8 @@ def not_in_new_data(plan: Plan) -> list[str]:
 
 
 def forgetting(plan: Plan, tested: Collection[str] = ()) -> list[str]:
-    """A warning about the earlier model's classes that are neither trained on nor `tested`."""
-    absent = [name for name in not_in_new_data(plan) if name not in tested]
+    """A warning about the earlier model's attacks that are neither trained on nor `tested`."""
+    absent = [name for name in not_in_new_data(plan) if name not in (*tested, *plan.card.benign)]
     if not absent:
         return []
     return [

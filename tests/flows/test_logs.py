@@ -155,6 +155,13 @@ def test_the_field_that_makes_a_line_bad_is_named(read, good, change, hint):
         read(line(good) + b"{torn\n")
 
 
+def test_half_of_a_surrogate_pair_is_a_bad_line_and_a_whole_one_is_text(read):
+    flows, tally = read(
+        line(RECORD | {"label": "\U0001f41b"}) + line(RECORD | {"label": "\ud800"}), strict=False
+    )
+    assert (flows["label"].to_list(), tally.bad_lines) == (["\U0001f41b"], 1)
+
+
 def test_a_time_does_not_depend_on_the_lines_beside_it(read):
     event = line(EVENT | {"flow": EVENT["flow"] | {"start": "2021-06-06T20:05:49.249550+0200"}})
     assert read(event)[0]["ts"][0] == read(event * 2)[0]["ts"][0] == pytest.approx(1623002749.24955, abs=3e-7)

@@ -18,6 +18,7 @@ LINE, TEXT = "#line", "#text"
 # Each line becomes a row of many columns, however short it is.
 _MOST_LINES = 1 << 16
 _MOST_HINTS = 2
+_SURROGATE = r"\\u[dD][89a-fA-F]"
 _STRING = r'"(?:[^"\\]|\\.)*"?'
 _ALL_BUT_BRACKETS = rf'(?:{_STRING}|[^\[\]{{}}"])+'
 # Of Polars' two parsers, only one takes these.
@@ -78,7 +79,8 @@ def parse_json(lines: pl.DataFrame, *schemas: Mapping[str, pl.DataType]) -> pl.D
     """
     texts = lines[TEXT].fill_null("{}")
     rows = None
-    for fields in schemas:
+    # The quick parser would read half of a surrogate pair as NUL, and not as a bad line.
+    for fields in () if texts.str.contains(_SURROGATE).any() else schemas:
         if rows is None:
             rows = _decode(texts, fields, lenient=fields is schemas[-1])
     if rows is None:

@@ -44,7 +44,12 @@ def serve_site(folder: SiteFolder, own: SiteSettings, once: bool = False) -> Non
         require_accountant()
     with serving(folder.path, "site"):
         # A mistake in the data should stop this command, and not surface days later in a job.
-        log.info("%s holds %s rows.", name, f"{sum(map(len, premises.holdings(Settings()))):,}")
+        rows = sum(map(len, premises.holdings(Settings())))
+        if own.max_epsilon and not any(map(len, premises.holdings(Settings(epsilon=1)))):
+            raise FedsentryError(
+                "A private job would find no labelled row. To label by file names, --drop the label column."
+            )
+        log.info("%s holds %s rows.", name, f"{rows:,}")
         Agent(folder, premises).serve(once)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fedsentry.algorithms.parts import Vector
 from fedsentry.deployment import messages
 from fedsentry.deployment.agreement import differences
 from fedsentry.deployment.files import JobRecord, Record
@@ -15,10 +16,11 @@ from fedsentry.errors import listing
 from fedsentry.features.summary import Summary
 from fedsentry.privacy.accounting import Terms
 from fedsentry.privacy.ledger import Ledger, OverBudgetError
-from fedsentry.runs.model_file import NAME, save_model
+from fedsentry.runs.model_file import NAME, Card, save_model
 from fedsentry.runs.site_state import SiteState
 from fedsentry.settings import Settings
 from fedsentry.simulation.faults import spoilt
+from fedsentry.traffic.labels import benign_among
 from fedsentry.traffic.names import key_of
 from fedsentry.training.kernel import kernel_for
 from fedsentry.training.metrics import Scores, full_scores
@@ -56,14 +58,14 @@ class OwnScores(Record):
 
 
 def site_for(premises: Premises, job: Job, settings: Settings) -> Site:
-    """Every site in a process of its own is built here."""
-    state = SiteState(premises.folder / "runs" / job.run / "state")
-    site = Site(premises.name, *premises.holdings(settings), state)
+    """Every site in a process of its own is built here. No row is read for a job that is not admitted."""
     ledger = Ledger(premises.folder / "privacy", premises.own.max_epsilon, premises.own.max_delta)
     try:
         account = ledger.admit(job.id, Terms.of(settings) if settings.epsilon else None)
     except OverBudgetError as error:
         raise RefusedError(str(error)) from None
+    state = SiteState(premises.folder / "runs" / job.run / "state")
+    site = Site(premises.name, *premises.holdings(settings), state)
     return spoilt(PrivateSite(site, settings, account) if account else site, premises.fault)
 
 
@@ -102,6 +104,7 @@ class Participation:
 
     def _summary(self) -> Summary:
         summary = self.site.summarise(self.settings.encoding)
+        summary = _as_released(summary) if self.settings.epsilon else summary
         # Under privacy nothing but the noisy summary may decide what is told.
         held = summary.classes if self.settings.epsilon else self.site.holdings[0].classes.counts()
         # A label on a single row is more likely a slipped cell, with anything in it, than a class.
@@ -140,11 +143,26 @@ class Participation:
         card, agreed = result.card, self.site.plan.card
         if (card.model, card.shape, card.classes) != (agreed.model, agreed.shape, agreed.classes):
             raise RefusedError("The finished model is not the one that was agreed on.")
-        (found,) = evaluations([self.site], result.model)
         save_model(self.folder / NAME, card, kernel_for(card.model, card.shape).layout.part(result.model))
+        try:
+            self._score(card, result.model)
+        except Exception:
+            # Whether the site's own rows can be scored is none of the coordinator's business.
+            log.exception(
+                "The model is in %s, but this site's rows could not be scored with it.", self.folder
+            )
+
+    def _score(self, card: Card, model: Vector) -> None:
+        (found,) = evaluations([self.site], model)
         scores = OwnScores(validation=full_scores(found.validation, card), test=full_scores(found.test, card))
         scores.save(self.folder / "scores.json")
         own = (
             f" On its own test rows, weighted F1 is {scores.test['weighted_f1']:.3f}." if scores.test else ""
         )
         log.info("The model and this site's scores are in %s.%s", self.folder, own)
+
+
+def _as_released(summary: Summary) -> Summary:
+    """A private summary with what the whole labels would tell, told from the released names instead."""
+    benign = summary.benign or tuple(sorted(benign_among(list(summary.classes), ())))
+    return replace(summary, benign=benign)

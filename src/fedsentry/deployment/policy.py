@@ -13,6 +13,7 @@ from fedsentry.errors import FedsentryError, listing, suggestion
 from fedsentry.models import MODELS
 from fedsentry.runs.config import read_toml
 from fedsentry.settings import Settings
+from fedsentry.traffic.slices import DEFAULT_TIMEOUT
 from fedsentry.training.recipes import resolve
 
 
@@ -88,6 +89,13 @@ def accepted(job: Job, own: SiteSettings) -> Settings:
         settings = Settings.checked(job.settings)
     except FedsentryError as error:
         raise RefusedError(str(error)) from None
+    is_finely_cut = 0 < (settings.active_timeout or 0) < DEFAULT_TIMEOUT
+    if settings.epsilon and is_finely_cut and own.active_timeout is None:
+        # The guarantee is for one row, so whoever makes the rows shorter makes it weaker.
+        raise RefusedError(
+            f"The job cuts connections into slices of under {DEFAULT_TIMEOUT:g} s. Under privacy only a "
+            "site's own active_timeout may."
+        )
     if settings.model not in (*MODELS, *own.models):
         raise RefusedError(
             f"The job names the model {settings.model}, which this site has not allowed with --allow-model."

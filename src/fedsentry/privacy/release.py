@@ -60,7 +60,7 @@ def private_summary(cells: Cells, labels: Labels, encoding: str, terms: Terms, n
             looks_like=looks_of(pl.Series(list(named), dtype=pl.String)),
         )
 
-    classes = names(labels.counts(), class_noise)
+    classes = _one_spelling(names(labels.counts(), class_noise))
     rows = round(len(cells) + rows_noise * float(noise.standard_normal(1)[0]))
     return Summary(
         classes,
@@ -71,3 +71,12 @@ def private_summary(cells: Cells, labels: Labels, encoding: str, terms: Terms, n
         benign=tuple(name for name in labels.benign if name in classes),
         other_rows=max(rows - sum(classes.values()), int(not classes)),
     )
+
+
+def _one_spelling(released: dict[str, int]) -> dict[str, int]:
+    """The noisy counts choose between spellings. Exact ones would let a single row tip the balance."""
+    spellings = {name.casefold(): name for name in sorted(released, key=released.__getitem__)}
+    classes = dict.fromkeys(sorted(spellings.values()), 0)
+    for name, rows in released.items():
+        classes[spellings[name.casefold()]] += rows
+    return classes

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from fedsentry.errors import FedsentryError, listing
@@ -19,6 +20,8 @@ from fedsentry.traffic.labels import Labels
 from fedsentry.traffic.table import Table
 
 WINDOWS_A_BLOCK = 4
+# 2^64 over the golden ratio. Steps of this size fill the range of a hash most evenly.
+_GOLDEN_STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -92,10 +95,8 @@ def deal(table: Table, classes: Labels, settings: Settings, one_site: str = "") 
         names = tuple(f"site-{n + 1:0{len(str(settings.sites))}}" for n in range(settings.sites))
         site = _draw_sites(label[rows], turn[rows], settings, rng)
     if settings.epsilon:
-        # Each row decides its part by itself. In a line, one more row would push others across the cuts.
-        part = _part_at(
-            (table.cells.hashes(table.cells.columns)[rows] >> 11) / 2.0**53, np.array(settings.site_shares)
-        )
+        groups = site * len(classes.names) + classes.index[rows]
+        part = private_parts(table.cells.hashes(table.cells.columns)[rows], groups, settings.site_shares)
     else:
         part = _cut(site * len(classes.names) + label[rows], turn[rows], settings.site_shares)
     place = 3 * site + part
@@ -118,6 +119,17 @@ def deal(table: Table, classes: Labels, settings: Settings, one_site: str = "") 
         sites = {"pooled": (train, validation, own_test)}
     places = [test, *(part for site_parts in sites.values() for part in site_parts)]
     return Partition(test, sites, None if sequence is None else _previous(sequence, places), tuple(notes))
+
+
+def private_parts(hashes: NDArray[np.uint64], groups: Rows, shares: Sequence[float]) -> Rows:
+    """Each row's part, from its hash. In a line, one more row would push others across the cuts.
+
+    Equal rows of one group take turns, so that they too fall by the shares. Which of them is the first
+    makes no difference, so one more still moves no other.
+    """
+    earlier_equals = pl.int_range(pl.len(), dtype=pl.UInt64).over("hash", "group")
+    turns = pl.DataFrame({"hash": hashes, "group": groups}).select(earlier_equals).to_series().to_numpy()
+    return _part_at(((hashes + turns * _GOLDEN_STEP) >> 11) / 2.0**53, np.array(shares))
 
 
 def dirichlet(alpha: float, sites: int, rng: np.random.Generator) -> NDArray[np.float64]:

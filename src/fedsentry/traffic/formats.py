@@ -65,6 +65,15 @@ def kind_of_flows(path: Path) -> str | None:
         return kind_of_flows_in(input_.source.head())
 
 
+def is_json_table(content: object) -> bool:
+    """Whether this is a file of JSON lines that are no log of flows."""
+    if not (isinstance(content, Path) and is_file(content)):
+        return False
+    with opened(content, str(content), Reading()) as input_:
+        head = input_.source.head()
+    return not flows.recognise(head) and reader_for(head) is jsonl.read
+
+
 def kind_of_flows_in(head: bytes) -> str | None:
     """As `kind_of_flows`, from a file's first bytes. Zeek's logs other than conn.log hold no flows."""
     kind = flows.recognise(head)

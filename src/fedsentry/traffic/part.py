@@ -11,7 +11,7 @@ from fedsentry.errors import FedsentryError, suggestion
 from fedsentry.settings import Settings
 from fedsentry.traffic import known
 from fedsentry.traffic.cells import Cells
-from fedsentry.traffic.label_columns import label_column, second_labels, verdict_column
+from fedsentry.traffic.label_columns import second_labels
 from fedsentry.traffic.names import is_context, key_of, why_not_a_feature
 from fedsentry.traffic.order import connection_columns, marks_of
 from fedsentry.traffic.row_labels import RowLabels, text_of
@@ -59,15 +59,14 @@ def read_part(
             f"{source} has no rows. Give a table with a header and at least one labelled row."
         )
     columns = keyed(first).columns
-    # A capture has no label column, and may stand beside a log that has.
-    label = None if source.is_capture else label_column(columns, settings, str(source))
+    labels = RowLabels.for_columns(columns, source, settings, bool(rules))
+    labels.by_name |= by_name
     site = key_of(settings.site_column)
     if site and site not in columns and not source.is_test:
         raise FedsentryError(
             f"{source} has no column {settings.site_column!r} to split by. {suggestion(site, columns)}"
         )
-    verdicts = verdict_column(columns, label, settings)
-    part = Part(source, RowLabels(source, settings, label, verdicts, by_name or not (label or rules)))
+    part = Part(source, labels)
     for chunk in chain([first], chunks):
         _add(part, chunk, rules.label(chunk) if rules else None, settings)
     return part
@@ -86,7 +85,7 @@ def _add(part: Part, chunk: pl.DataFrame, ruled: pl.Series | None, settings: Set
     texts = labels.drop_nulls().to_frame("label")
     if settings.site_column:
         texts = texts.with_columns(site=text_of(frame, key_of(settings.site_column)))
-    part.left_out |= _left_out(frame.columns, part, settings)
+    part.left_out |= left_out_of(frame.columns, part.labels.column, settings)
     if frame.is_empty():
         return
     part.cells.append(Cells.of(frame, sorted(frame.columns - part.left_out.keys())))
@@ -96,11 +95,11 @@ def _add(part: Part, chunk: pl.DataFrame, ruled: pl.Series | None, settings: Set
     part.connection_columns = connection_columns(frame, dropped)
 
 
-def _left_out(columns: Sequence[str], part: Part, settings: Settings) -> dict[str, str]:
-    label = part.labels.column
+def left_out_of(columns: Sequence[str], label: str | None, settings: Settings) -> dict[str, str]:
+    """The columns whose names make them no features, each with the reason."""
     reasons = {} if settings.as_written else second_labels(columns, label)
     reasons |= {key: reason for key in columns if (reason := why_not_a_feature(key))}
-    reasons |= known.leaks_in(part.edition)
+    reasons |= known.leaks_in(known.edition_of(columns))
     for name in settings.keep:
         reasons.pop(key_of(name), None)
     if settings.epsilon:

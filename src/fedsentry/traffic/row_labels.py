@@ -1,8 +1,10 @@
 """The label of each row of one source. A row's label depends on that row alone."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 import polars as pl
 
@@ -10,6 +12,7 @@ from fedsentry.errors import FedsentryError
 from fedsentry.settings import Settings
 from fedsentry.traffic import known
 from fedsentry.traffic.cells import as_text
+from fedsentry.traffic.label_columns import label_column, verdict_column
 from fedsentry.traffic.labels import MAX_CLASSES, MAX_SPELLINGS
 from fedsentry.traffic.meanings import FLAGS, is_chosen, is_empty, is_named, is_unlabelled, tidy
 from fedsentry.traffic.paths import stem_of
@@ -25,11 +28,27 @@ class RowLabels:
     column: str | None
     verdicts: str | None  # a second, coarser label column
     by_name: bool  # every row has the name of its file or folder
+    is_limited: bool  # a column with too many different labels is refused
     rows: int = 0
     unlabelled: Counter[str] = field(default_factory=Counter)  # rows, by what stood in place of a label
     first_blank: int | None = None  # counted from 1
     borrowed: int = 0  # rows that took their label from `verdicts`
     pairs: set[tuple[str, str]] = field(default_factory=set)  # each label with each verdict beside it
+
+    @classmethod
+    def for_columns(
+        cls,
+        columns: Sequence[str],
+        source: Source,
+        settings: Settings,
+        has_rules: bool,
+        is_limited: bool = True,
+    ) -> Self:
+        """For a source with these columns. Their names say where the labels are."""
+        # A capture has no label column, and may stand beside a log that has.
+        label = None if source.is_capture else label_column(columns, settings, str(source))
+        verdicts = verdict_column(columns, label, settings)
+        return cls(source, settings, label, verdicts, not (label or has_rules), is_limited)
 
     def of(self, frame: pl.DataFrame, ruled: pl.Series | None, is_flows: bool) -> pl.Series:
         """Each row's label, or null. `ruled` holds the labels that rules gave, which come first."""
@@ -63,7 +82,7 @@ class RowLabels:
     def _completed(self, labels: pl.Series, verdicts: pl.Series) -> pl.Series:
         """Where the finer label is empty, the coarser one stands in."""
         pairs = pl.DataFrame({"label": labels, "verdict": verdicts}).unique()
-        if pairs.height > MAX_SPELLINGS:
+        if self.is_limited and pairs.height > MAX_SPELLINGS:
             return labels
         self.pairs |= set(pairs.rows())
         empty = [each for each in pairs["label"] if is_empty(each) and not is_chosen(each, self.settings)]
@@ -76,7 +95,7 @@ class RowLabels:
 
     def _without_unlabelled(self, labels: pl.Series) -> pl.Series:
         spellings = labels.unique()
-        if len(spellings) > MAX_SPELLINGS:
+        if self.is_limited and len(spellings) > MAX_SPELLINGS:
             raise FedsentryError(
                 f"The column {self.column} of {self.source} has {len(spellings):,} different labels or more, "
                 f"and the limit is {MAX_CLASSES}. Name the label column with --label."

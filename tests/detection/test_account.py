@@ -47,6 +47,15 @@ def test_input_of_which_nothing_is_scored_is_an_error_and_replaces_no_output(
     assert sorted(each.name for each in tmp_path.iterdir()) == ["alerts", "input"]
 
 
+def test_no_flow_file_replaces_another_if_there_are_no_flows(command, tmp_path):
+    (tmp_path / "air.pcap").write_bytes(capture(RADIOTAP, [bytes(60)]))
+    out = tmp_path / "flows.csv"
+    out.write_text("earlier flows\n")
+    status, _, said = command("flows", tmp_path / "air.pcap", "--out", out)
+    assert (status, out.read_text()) == (2, "earlier flows\n")
+    assert "1 of 1 packets" in said
+
+
 def test_python_is_told_too(ward_run, tmp_path):
     (tmp_path / "air.pcap").write_bytes(capture(RADIOTAP, [bytes(60)]))
     detector = fedsentry.load(ward_run)

@@ -47,3 +47,13 @@ def test_it_is_refused_if_other_labels_now_count_as_benign(tmp_path):
     (run / "config.toml").write_text(config.replace('"Benign",', ""))
     with pytest.raises(fedsentry.FedsentryError, match="other labels now count as benign"):
         fedsentry.train(frame, run, resume=True)
+
+
+def test_it_goes_on_where_its_flows_now_have_another_state(wards, tmp_path):
+    fedsentry.write_flows(wards / "unseen.pcap", tmp_path / "flows.csv", rules=wards / "rules.toml")
+    now = pl.read_csv(tmp_path / "flows.csv")
+    then = now.with_columns(pl.col("conn_state").replace("SF", "RSTR"))
+    run = stopped_by_the_earlier_release(then, tmp_path / "run")
+    with pytest.raises(fedsentry.FedsentryError, match="not what the run"):
+        fedsentry.train(now.head(500), run, resume=True)
+    assert fedsentry.train(now, run, resume=True).summary["rounds"] == 2

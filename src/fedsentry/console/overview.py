@@ -25,8 +25,8 @@ from fedsentry.report.records import Scores
 from fedsentry.report.run import Run
 from fedsentry.report.status import Status
 
-HEADER = ("State", "Algorithm", "Round", "Sites", "Flagged", "Weighted F1", "False alarms", "Last round")
-_CURVES = {"weighted_f1": "weighted F1", "macro_f1": "macro F1", "false_alarm_rate": "false-alarm rate"}
+HEADER = ("State", "Algorithm", "Round", "Sites", "Flagged", "Weighted F1", "Benign misnamed", "Last round")
+_CURVES = {"weighted_f1": "weighted F1", "macro_f1": "macro F1", "false_alarm_rate": "benign misnamed"}
 
 
 @dataclass(frozen=True)

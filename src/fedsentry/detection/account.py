@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from fedsentry.detection.drift import Drift, Finding
-from fedsentry.errors import FedsentryError, listing
+from fedsentry.errors import listing
 from fedsentry.flows import Tally
 
 # Longer than Zeek keeps an idle connection, so that any traffic at all would have given a row.
@@ -81,7 +81,5 @@ class Account:
 
     def require_rows(self) -> None:
         """Raise an error with the cause, if nothing was scored."""
-        if self.rows.total():
-            return
-        causes = self.tally.notes() or ["It holds no rows. Check that the sensor or exporter sees traffic."]
-        raise FedsentryError(" ".join([f"Nothing was scored of {listing(self.rows)}.", *causes]))
+        if not self.rows.total():
+            raise self.tally.nothing_in(f"Nothing was scored of {listing(self.rows)}.")

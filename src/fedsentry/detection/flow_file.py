@@ -7,8 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from fedsentry import flows
-from fedsentry.errors import FedsentryError
-from fedsentry.runs.outputs import check_output
+from fedsentry.errors import FedsentryError, listing
+from fedsentry.runs.outputs import claimed
 from fedsentry.runs.spreadsheet import to_csv
 from fedsentry.runs.storage import replacing
 from fedsentry.settings import Settings
@@ -20,10 +20,6 @@ from fedsentry.traffic.sources import Data, Source, captures_last, sources_of
 from fedsentry.traffic.stream import Reading
 
 Chunks = list[tuple[Source, pl.LazyFrame]]
-
-_EMPTY = pl.LazyFrame(
-    schema=["ts", "uid", "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "proto", "community_id"]
-)
 
 
 def write_flows(
@@ -44,7 +40,6 @@ def write_flows(
     sources = sources_of(data, reading.tally)
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise FedsentryError(f"Cannot tell a format from the name {path}. End it in .csv or .parquet.")
-    check_output(path, [source.content for source in sources])
     settings = Settings.checked({"active_timeout": active_timeout})
     asked = settings.active_timeout
     names = file_labels(sources, settings)
@@ -52,6 +47,7 @@ def write_flows(
     timeouts, rows = {"the setting active_timeout": asked}, 0
     # The columns are known only once every input is read, so the chunks wait on disk.
     with (
+        claimed(path, [source.content for source in sources]),
         replacing(path) as file,
         tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder,
     ):
@@ -69,12 +65,14 @@ def write_flows(
                 _ruled(flows.with_community_id(chunk), labeller).write_ipc(part)
                 spooled[n, len(spooled)] = pl.scan_ipc(part, glob=False)
                 rows += chunk.height
+        if not rows:
+            raise reading.tally.nothing_in(f"No flow was found in {listing(map(str, sources))}.")
         chunks = [(names.sources[n], chunk) for (n, _), chunk in sorted(spooled.items())]
         if label_by_name or len(sources) > 1:
             chunks = _labelled_by_name(chunks, names, label_by_name, reading.tally)
         if len(sources) > 1:
             chunks = [(source, chunk.with_columns(file=pl.lit(source.name))) for source, chunk in chunks]
-        table = pl.concat([chunk for _, chunk in chunks] or [_EMPTY], how="diagonal_relaxed")
+        table = pl.concat([chunk for _, chunk in chunks], how="diagonal_relaxed")
         if path.suffix.lower() == ".parquet":
             table.sink_parquet(file)
         else:

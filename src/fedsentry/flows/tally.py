@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from fedsentry.errors import listing
+from fedsentry.errors import FedsentryError, listing
 
 
 @dataclass
@@ -34,6 +34,11 @@ class Tally:
     """What the user should know about how the flows were labelled, a sentence each."""
     ended_early: int = 0
     """Connections closed to keep the flow table within its limit."""
+
+    def nothing_in(self, finding: str) -> FedsentryError:
+        """The error for inputs that gave no row: the sentence `finding`, and then the causes."""
+        causes = self.notes() or ["It holds no rows. Check that the sensor or exporter sees traffic."]
+        return FedsentryError(" ".join([finding, *causes]))
 
     def notes(self) -> list[str]:
         """Say, a sentence each, what the user should know."""

@@ -27,7 +27,7 @@ _RUN_FILES = {
 }
 
 
-def check_output(out: Path, inputs: Iterable[object]) -> None:
+def _check_output(out: Path, inputs: Iterable[object]) -> None:
     """Refuse a place where the result would destroy an input or a run."""
     if out.is_dir():
         raise FedsentryError(f"{out} is a folder. Name a file to write.")
@@ -42,7 +42,7 @@ def check_output(out: Path, inputs: Iterable[object]) -> None:
 @contextmanager
 def claimed(out: Path, inputs: Iterable[object]) -> Iterator[None]:
     """Check `out`, and keep other commands from writing it meanwhile."""
-    check_output(out, inputs)
+    _check_output(out, inputs)
     place = out.resolve()
     lock_file = place.with_name(f".{place.name}.lock")
     with writing(out):

@@ -16,6 +16,7 @@ from fedsentry.simulation.splits import Partition
 from fedsentry.traffic.cells import Cells, Rows
 from fedsentry.traffic.labels import Labels
 from fedsentry.traffic.table import Table
+from fedsentry.training.coverage import cannot_alert, untested
 
 _SAMPLE = 10_000
 ALMOST_PERFECT = 0.97
@@ -68,18 +69,11 @@ def split_warnings(classes: Labels, partition: Partition, test_share: float | No
         counts = np.bincount(classes.index[rows], minlength=len(classes.names))
         return [name for name, count in zip(classes.names, counts, strict=True) if not count]
 
-    warnings = list(partition.notes)
-    if not classes.benign:
-        warnings.append(
-            "No class is known to be benign, so there is no attack score or false-alarm rate. "
-            "Name it with --benign."
-        )
+    warnings = [*partition.notes, *cannot_alert(classes.names, classes.benign)]
     if untrained := lacking(partition.training):
         warnings.append(f"No site has training rows of {listing(untrained)}, so the model cannot learn them.")
-    if (len(partition.test) or test_share) and (untested := lacking(partition.test)):
-        warnings.append(
-            f"The server has no test rows of {listing(untested)}, so the scores say nothing about them."
-        )
+    if len(partition.test) or test_share:
+        warnings += untested(lacking(partition.test), on_server=True)
     if test_share:
         warnings += _uneven_shares(classes, partition, test_share)
     if partition.previous is not None and np.mean(classes.index[partition.previous] == classes.index) > 0.99:

@@ -127,15 +127,17 @@ class Federation:
 
     def check_is_as_begun(self, facts: dict[str, Any], folder: Path) -> None:
         """Refuse to resume the run of `facts` on other rows or other classes."""
-        if facts["fingerprint"] != self.table.fingerprint():
+        # Releases before format 3 gave some flows another conn_state, so their checksums of flows are void.
+        has_old_flows = facts["format"] < 3 and self.table.active_timeout is not None
+        has_same_rows = has_old_flows and facts["data"]["classes"] == self.classes.counts()
+        if facts["fingerprint"] != self.table.fingerprint() and not has_same_rows:
             refusal = (
                 f"The data is not what the run in {folder} began with. Restore it, or choose another --out."
             )
             if facts["format"] < FORMAT:
                 refusal += (
-                    " An earlier release began this run, and that one passed over some files in folders and "
-                    "gave some captured flows another conn_state. If the files are unchanged, name only "
-                    "those that it read, or go on from the run's model with --from."
+                    " An earlier release began this run, and that one passed over some files in folders. If "
+                    "the files are unchanged, name only those that it read, or go on with --from."
                 )
             raise FedsentryError(refusal)
         began = facts["data"]["classes"]

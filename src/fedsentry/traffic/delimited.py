@@ -45,6 +45,10 @@ class _Reader:
 
     def feed(self, block: str) -> Iterator[pl.DataFrame]:
         text = self._held + block
+        if len(text) > 1 and not text.strip("\n"):
+            self._lines_read += len(text) - 1
+            self._held = "\n"
+            return
         cells = self._parser.quickly(self._hold_footer(text))
         if cells is not None:
             self._lines_read += cells.height
@@ -76,16 +80,15 @@ class _Reader:
         Repeated headers, and the footers above them, become blank lines.
         """
         series = pl.Series([text]).str.split("\n")[0]
-        is_repeat = series == self._header.separator.join(self._header.names)
-        has_names = series.str.contains(r"\p{L}") & series.str.contains(f"[{SEPARATORS}]")
-        suspects = (has_names & (is_repeat | ~series.str.contains(_HAS_NUMBER))).arg_true().to_list()
-        if not suspects:
+        is_suspect, is_plain_repeat = _header_lines(series, self._header)
+        if not is_suspect.any():
             return text
-        lines = series.to_list()
+        self._stream.leave_out(REPEATED_HEADERS, int(is_plain_repeat.sum()))
+        lines = series.set(is_plain_repeat, "").to_list()
         is_quoted = (series.str.count_matches('"', literal=True).cum_sum() % 2 == 1).to_list()
         parts = []
         start = 0
-        for n in suspects:
+        for n in (is_suspect & ~is_plain_repeat).arg_true():
             found = header_of(lines[n], [])
             if not (_shares_names(found, self._header) or (not is_quoted[n] and self._is_foreign(found))):
                 continue
@@ -124,6 +127,21 @@ class _Reader:
                 f"{name} changes its header over {MOST_HEADER_CHANGES:,} times. Give its rows one layout."
             )
         self._parser = RowParser(header, self._stream)
+
+
+def _header_lines(lines: pl.Series, header: Header) -> tuple[pl.Series, pl.Series]:
+    """Mark the lines that may be headers, and those of them that only repeat `header` between its rows.
+
+    Some exporters repeat it every few rows, which is too often to look at each.
+    """
+    is_repeat = lines == header.separator.join(header.names)
+    has_names = lines.str.contains(r"\p{L}") & lines.str.contains(f"[{SEPARATORS}]")
+    is_suspect = has_names & (is_repeat | ~lines.str.contains(_HAS_NUMBER))
+    if not is_repeat.any():
+        return is_suspect, is_repeat
+    is_unchanged = (is_suspect & ~is_repeat).cum_sum() == 0
+    may_be_footer = footer.may_be_footers(lines, header) & ~is_repeat
+    return is_suspect, is_suspect & is_unchanged & ~may_be_footer.shift(fill_value=False)
 
 
 def _shares_names(found: Header, header: Header) -> bool:

@@ -47,6 +47,12 @@ def footer_start(text: str, header: Header) -> int:
     return start
 
 
+def may_be_footers(lines: pl.Series, header: Header) -> pl.Series:
+    """Mark the lines that a footer could end with. Most rows are ruled out, and at once."""
+    is_full = lines.str.count_matches(header.separator, literal=True) == len(header.names) - 1
+    return ~is_full | lines.str.contains(f"(?i)^(?:{_REMARK.pattern})")
+
+
 class Sums:
     """The running sums of a table's columns, which give away a totals row whatever it is called."""
 

@@ -7,12 +7,12 @@ import polars as pl
 
 from fedsentry.flows.lines import DEEPEST_JSON, nested_too_deeply
 from fedsentry.traffic.names import key_of
-from fedsentry.traffic.stream import EMPTY_ROWS, Stream, check_width, flattened, unique_titles
+from fedsentry.traffic.stream import EMPTY_ROWS, MAX_COLUMNS, Stream, check_width, flattened, unique_titles
 from fedsentry.traffic.text import line_blocks
 
 # The time that Polars takes to find the keys grows as lines times keys, and so does a chunk's memory.
-_LINES_A_PIECE = 2_000
 _CELLS_A_CHUNK = 1 << 22
+_LINES_A_PIECE = _CELLS_A_CHUNK // MAX_COLUMNS
 _Cells = dict[str, str | None]
 
 

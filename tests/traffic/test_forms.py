@@ -47,6 +47,8 @@ FORMS = {
     "spaces round names": joined(HEADER.replace(",", " , "), *LINES),
     "spaces after commas": CLEAN.replace(",", ", "),
     "blank rows": joined("", HEADER, *LINES[:9], "", "  ", ",,,,", *LINES[9:], "", ",,,,"),
+    "a row of dashes for units": joined(HEADER, "-,-,--,,", *LINES),
+    "a totals row": joined(HEADER, *LINES, "Total,1,2,,"),
     "a title": joined("Ward 7, March export", "", HEADER, *LINES),
     "a padded title": joined("Ward 7,,,,", ",,,,", HEADER, *LINES),
     "a title above decimal commas": "Station 7\n" + EUROPEAN,

@@ -13,6 +13,7 @@ HEADERLESS = {
     "addresses and words": ["10.0.0.1,a,x,normal", "10.0.0.2,b,y,neptune", "10.0.0.3,c,z,smurf"],
     "a first row that counts up": ["0,1,2,normal", "5,6,7,neptune", "8,8,8,normal"],
     "a first row of gaps": [",,,normal", "5,6,7,neptune", "8,8,8,normal"],
+    "a word among numbers": ["0,http,tcp,normal", "5,6,tcp,neptune", "8,8,udp,normal"],
     "a first row of odd numbers": ["0x0b,Infinity,3,normal", "5,6,7,neptune", "8,8,8,smurf"],
 }
 
@@ -40,6 +41,14 @@ def test_a_table_with_a_header_is_refused_under_no_header(header, tmp_path):
     assert len(read(path).cells) == 3
     with pytest.raises(FedsentryError, match="Leave out --no-header"):
         read(path, label="4", header=False)
+
+
+@pytest.mark.parametrize(
+    "title", [["# Exported: March", "# Source: ward 7"], ["Ward 7,,,", ",,,"], ["sep=,"]]
+)
+def test_a_title_above_a_table_with_no_header_is_no_row(title, tmp_path):
+    path = saved(tmp_path, [*title, "tcp,,,normal", *HEADERLESS["only words"]])
+    assert len(read(path, label="4", header=False).cells) == 4
 
 
 def test_nsl_kdd_is_read_as_downloaded(data):

@@ -73,6 +73,16 @@ def test_a_repeated_header_of_numbers_is_no_row():
     assert tally.left_out == {delimited.REPEATED_HEADERS: 1}
 
 
+def test_a_second_header_is_seen_beside_an_empty_column():
+    chunks, tally = scanned(",a,b,c\nc,b,a,\n")
+    assert (sum(map(len, chunks)), tally.left_out) == (0, {delimited.REPEATED_HEADERS: 1})
+
+
+def test_blank_lines_and_marks_are_no_rows_in_a_table_of_one_column():
+    chunks, tally = scanned("x\n\n1\n \n\ufeff\n2\0\n")
+    assert (sum(map(len, chunks)), tally.left_out) == (2, {})
+
+
 def test_a_bad_line_below_a_second_header_is_named_by_its_place_in_the_file(any_block):
     with pytest.raises(FedsentryError, match="line 187: it has 2 fields"):
         scanned(CLEAN + NFDUMP + CLEAN + REVERSED.write_csv() + "1,2\n" + CLEAN, strict=True)

@@ -13,7 +13,7 @@ from fedsentry.traffic.archives import archive_at, is_zip
 from fedsentry.traffic.endings import DATA_ENDINGS, format_ending, in_order, stem_of
 from fedsentry.traffic.foreign import JSON_ARRAY, JSON_DOCUMENT
 from fedsentry.traffic.formats import foreign_in, header_in, kind_of_flows_in, reader_for
-from fedsentry.traffic.header import SAMPLE_LINES, cells_of
+from fedsentry.traffic.header import SAMPLE_LINES, Header, cells_of
 from fedsentry.traffic.stream import Reading
 from fedsentry.traffic.unpacking import explained, opened
 
@@ -32,8 +32,7 @@ class _Kind(Enum):
 class _File:
     path: Path
     kind: _Kind
-    columns: frozenset[str] = frozenset()
-    content: tuple[str, int] | None = None  # its stem, and a hash of its first bytes
+    content: tuple[str, int] | None = None  # its stem, and a hash of its first bytes; None if it is damaged
     is_packed: bool = False
 
 
@@ -117,10 +116,7 @@ def _look_into(path: Path) -> _File:
         raise _NotDataError(_reason_for(error, path)) from None
     # A cut-off file is not empty, and says so when it is read.
     kind = _Kind.TABLE if reading.tally.cut_off and not head else _kind_of(head, ending)
-    is_text = kind in (_Kind.TABLE, _Kind.UNNAMED_TABLE)
-    header = (header_in(head, True) or header_in(head, False)) if is_text else None
-    columns = frozenset(header.keys if header else ())
-    return _File(path, kind, columns, (stem_of(path), hash(head)), input_.is_packed)
+    return _File(path, kind, (stem_of(path), hash(head)), input_.is_packed)
 
 
 def _kind_of(head: bytes, ending: str) -> _Kind:
@@ -146,7 +142,7 @@ def _kind_of(head: bytes, ending: str) -> _Kind:
 
 def _is_plainly_a_table(head: bytes) -> bool:
     """Whether nearly all the first lines have as many cells as each other, with numbers among them."""
-    header = header_in(head, True) or header_in(head, False)
+    header = _any_header(head)
     if header is None or len(header.names) < 2 or not header.numeric:
         return False
     lines = [line for line in head.decode(errors="replace").splitlines()[:SAMPLE_LINES] if line.strip()]
@@ -157,15 +153,28 @@ def _is_plainly_a_table(head: bytes) -> bool:
 def _misfits(files: list[_File]) -> Iterator[tuple[Path, str]]:
     """The files that would be data by themselves, and are not beside these others."""
     sensor_folders = {file.path.parent for file in files if file.kind is _Kind.FLOWS}
-    layouts = {file.columns for file in files if file.kind is not _Kind.UNNAMED_TABLE}
+    named = [file for file in files if file.kind is not _Kind.UNNAMED_TABLE]
+    layouts = set(map(_columns_of, named)) if len(named) < len(files) else set()
     unpacked = {file.content for file in files if file.content and not file.is_packed}
     for file in files:
         if file.is_packed and file.content in unpacked:
             yield file.path, "a packed copy of a file that is read"
         elif file.kind is _Kind.JSON and file.path.parent in sensor_folders:
             yield file.path, _OTHER_LOG
-        elif file.kind is _Kind.UNNAMED_TABLE and layouts and not _is_among(file.columns, layouts):
+        elif file.kind is _Kind.UNNAMED_TABLE and layouts and not _is_among(_columns_of(file), layouts):
             yield file.path, "a table with other columns than the data beside it"
+
+
+def _any_header(head: bytes) -> Header | None:
+    return header_in(head, expected=True) or header_in(head, expected=False)
+
+
+def _columns_of(file: _File) -> frozenset[str]:
+    if file.kind is _Kind.FLOWS or file.content is None:
+        return frozenset()
+    with opened(file.path, str(file.path), Reading()) as input_:
+        header = _any_header(input_.source.head())
+    return frozenset(header.keys if header else ())
 
 
 def _is_among(columns: frozenset[str], layouts: set[frozenset[str]]) -> bool:

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from fedsentry.traffic.header import Header, cells_of, filled, is_word
 
@@ -16,6 +17,8 @@ _REMARK = re.compile(
     re.IGNORECASE,
 )
 _FEWEST_SUMMED_ROWS = 10
+# These are proof enough, and summing all would slow every table.
+_MOST_SUMMED_COLUMNS = 8
 # Totals are often rounded.
 _TOLERANCE = 1e-4
 
@@ -57,10 +60,10 @@ class Sums:
     """The running sums of a table's columns, which give away a totals row whatever it is called."""
 
     def __init__(self, header: Header) -> None:
-        self._columns = header.numeric
+        self._columns = header.numeric[:_MOST_SUMMED_COLUMNS]
         self._rows = 0
-        self._sums = np.zeros(len(header.numeric))
-        self._largest = np.zeros(len(header.numeric))
+        self._sums = np.zeros(len(self._columns))
+        self._largest = np.zeros(len(self._columns))
 
     def ends_in_total(self, frame: pl.DataFrame) -> bool:
         """Whether the last row holds the sums of all the rows before it, earlier frames included."""
@@ -76,10 +79,10 @@ class Sums:
     def _add(self, numbers: pl.DataFrame) -> None:
         self._rows += numbers.height
         with np.errstate(all="ignore"):
-            self._sums += [series.sum() for series in numbers]
+            self._sums += np.array([series.sum() for series in numbers], float)
         self._largest = np.fmax(self._largest, np.array([series.max() for series in numbers], float))
 
-    def _are_the_sums(self, row: np.ndarray) -> bool:
+    def _are_the_sums(self, row: NDArray[np.float64]) -> bool:
         given = np.isfinite(row) & np.isfinite(self._sums)
         row = row[given]
         return bool(

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from fedsentry.errors import FedsentryError
@@ -19,6 +19,7 @@ SAMPLE_LINES = 100
 NUMBER = re.compile(r"\s*[-+]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|0x[\da-f]+|inf|infinity)\s*", re.IGNORECASE)
 # A number, an address, a date or a time.
 _VALUE = re.compile(r"\s*[-+]?\d[\d.,:/ TZ+-]*")
+_TYPED_ROWS = 20
 _SPACED_WORDS = re.compile(r"\S +\S+ +\S")
 
 
@@ -82,7 +83,10 @@ def find_header(block: str, name: str, expected: bool) -> TableStart:
     if not expected:
         if numeric and not is_row:
             raise FedsentryError(f"{name} has a header: line {line} holds names. Leave out --no-header.")
-        return TableStart(Header(separator, [str(n + 1) for n in range(width)], numeric[:width]), 0, 0)
+        header = Header(separator, [str(n + 1) for n in range(width)], numeric[:width])
+        titles = list(takewhile(lambda record: _is_title(record.cells, below), records[:first]))
+        line = titles[-1].line if titles else 0
+        return TableStart(header, line, filled(lines[:line]))
     if is_row:
         raise FedsentryError(
             f"{name} has no header: line {line} looks like a row. "
@@ -124,6 +128,11 @@ def is_word(cell: str) -> bool:
     return cell.strip().lower() not in MISSING and not NUMBER.fullmatch(cell)
 
 
+def _is_title(cells: list[str], rows: list[list[str]]) -> bool:
+    """Whether a line with few cells, above rows that have no header, is no row with gaps."""
+    return is_word(cells[0]) and all(row[0] != cells[0] for row in rows)
+
+
 def _is_row(first: list[str], below: list[list[str]], numeric: list[int]) -> bool:
     """Whether the first record is like those below it, and so no header."""
     numbers = [cell.strip() for cell in first if NUMBER.fullmatch(cell)]
@@ -142,7 +151,7 @@ def _is_row(first: list[str], below: list[list[str]], numeric: list[int]) -> boo
 
 def _numeric_columns(rows: list[list[str]], width: int) -> list[int]:
     """The columns that hold more numbers than words."""
-    columns = zip(*(cells[:width] for cells in rows if len(cells) >= width), strict=True)
+    columns = zip(*(cells[:width] for cells in rows[:_TYPED_ROWS] if len(cells) >= width), strict=True)
     return [
         n
         for n, column in enumerate(columns)
@@ -171,10 +180,15 @@ def _fit(records: list[_Record]) -> tuple[float, int]:
 
 
 def _is_second_header(row: list[str], names: list[str], below: list[list[str]]) -> bool:
-    given = [
+    given = (
         cell
         for n, cell in enumerate(row)
         if cell.strip().lower() not in MISSING
         and all(n < len(cells) and NUMBER.fullmatch(cells[n]) for cells in below)
-    ]
-    return set(row) != set(names) and len(given) > 1 and all(map(is_word, given))
+    )
+    words = 0
+    for cell in given:
+        if not is_word(cell):
+            return False
+        words += 1
+    return words > 1 and set(row) != set(names)

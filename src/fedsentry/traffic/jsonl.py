@@ -13,6 +13,7 @@ from fedsentry.traffic.text import line_blocks
 # The time that Polars takes to find the keys grows as lines times keys, and so does a chunk's memory.
 _CELLS_A_CHUNK = 1 << 22
 _LINES_A_PIECE = _CELLS_A_CHUNK // MAX_COLUMNS
+_FIRST_LINES = 100
 _Cells = dict[str, str | None]
 
 
@@ -60,11 +61,18 @@ def _parse(pieces: list[pl.Series], stream: Stream) -> pl.DataFrame | None:
     texts = [piece.str.join("\n").cast(pl.Binary).item() for piece in pieces]
     lines = sum(map(len, pieces))
     paths: set[tuple[str, ...]] = set()
-    schemas = []
+    schemas: list[pl.Schema] = []
     try:
+        # Where every line brings many new keys, a few lines show it sooner than a piece.
+        check_width(
+            len(pl.scan_ndjson(texts[0], infer_schema_length=_FIRST_LINES).collect_schema()), stream.name
+        )
         for text in texts:
-            schemas.append(pl.scan_ndjson(text, infer_schema_length=None).collect_schema())
-            found = _paths(schemas[-1])
+            schema = pl.scan_ndjson(text, infer_schema_length=None).collect_schema()
+            if schema in schemas:
+                continue
+            schemas.append(schema)
+            found = _paths(schema)
             if found is None:
                 return None
             paths |= found
@@ -74,8 +82,8 @@ def _parse(pieces: list[pl.Series], stream: Stream) -> pl.DataFrame | None:
         # One column under two spellings is put together by the slow parser.
         if len({key_of(".".join(path)) for path in paths}) < len(paths):
             return None
-        schema = schemas[0] if all(each == schemas[0] for each in schemas) else None
-        frame = flattened(pl.read_ndjson(b"\n".join(texts), schema=schema, infer_schema_length=None))
+        known = schema if len(schemas) == 1 else None
+        frame = flattened(pl.read_ndjson(b"\n".join(texts), schema=known, infer_schema_length=None))
     except pl.exceptions.PolarsError:
         return None
     rows = frame.filter(pl.any_horizontal(pl.all().is_not_null()))

@@ -4,7 +4,9 @@ import csv
 import re
 from contextlib import suppress
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from fedsentry.errors import FedsentryError
 from fedsentry.traffic import footer
@@ -15,6 +17,7 @@ from fedsentry.traffic.text import count_of
 
 MOST_LINES_A_ROW = 256
 _SAMPLE_CHARACTERS = 1 << 16
+_NO_VALUE = ["", "-", "--"]
 _Schema = dict[str, pl.DataType]
 
 
@@ -65,15 +68,22 @@ class RowParser:
             return pl.DataFrame(schema=schema)
         data = block.encode()
         lines = count_of(b"\n", data)
-        # Polars would pad a short row silently.
-        if count_of(separator.encode(), data) != lines * (len(schema) - 1) or b"\0" in data:
+        # Each cell takes a byte at least. Lines that are shorter could fill the memory with padding.
+        if lines * len(schema) > len(data) or b"\0" in data:
             return None
-        if b'"' in data and not _is_plainly_quoted(block, separator):
+        quotes = _places_of('"', data)
+        if not _enclose_whole_cells(quotes, data, separator):
             return None
         try:
             frame = pl.read_csv(data, has_header=False, separator=separator, schema=schema)
         except pl.exceptions.PolarsError:
             return None
+        # Polars pads a short row silently.
+        if frame.to_series(-1).has_nulls():
+            separators = _places_of(separator, data)
+            quoted = np.diff(np.searchsorted(separators, quotes))[::2].sum()
+            if len(separators) - quoted != lines * (len(schema) - 1):
+                return None
         return frame if frame.height == lines else None
 
     def _parse_slowly(self, block: str, lines_before: int) -> pl.DataFrame:
@@ -132,17 +142,25 @@ class RowParser:
             for words, key in zip(has_words, self.header.keys, strict=True)
         ]
         # Only a word in a column of numbers would give a second header away.
-        numeric_names = [name for name, text in zip(self.header.names, is_text, strict=True) if not text]
+        numeric_names = [self.header.names[n] for n in self.header.numeric if not is_text[n]]
         if self._stream.reading.header and not any(map(is_word, numeric_names)):
             return None
         return {str(n): pl.String() if text else pl.Float64() for n, text in enumerate(is_text)}
 
 
-def _is_plainly_quoted(block: str, separator: str) -> bool:
-    """Whether quotes only enclose whole cells. Polars and Python part ways over any others."""
-    between = re.escape(separator) if separator == "|" else separator
-    cell = f'(?:"(?:[^"\n{between}]|"")*"|[^"\n{between}]*)'
-    return bool(pl.Series([block]).str.contains(f"\\A(?:{cell}[\n{between}])*\\z").item())
+def _places_of(character: str, data: bytes) -> NDArray[np.intp]:
+    if character.encode() not in data:
+        return np.empty(0, np.intp)
+    return np.flatnonzero(np.frombuffer(data, np.uint8) == ord(character))
+
+
+def _enclose_whole_cells(quotes: NDArray[np.intp], data: bytes, separator: str) -> bool:
+    """Whether the quotes at these places are regular. Polars and Python part ways over any others."""
+    is_edge = np.zeros(256, np.bool_)
+    is_edge[list(f'{separator}\n"'.encode())] = True
+    # Before the first byte comes the last, which is a line end.
+    around = np.frombuffer(data, np.uint8)[np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])]
+    return len(quotes) % 2 == 0 and bool(is_edge[around].all())
 
 
 def _fault(cells: list[str] | None, lines: int, width: int) -> str:
@@ -156,10 +174,10 @@ def _fault(cells: list[str] | None, lines: int, width: int) -> str:
 def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
     if any(series.dtype.is_numeric() and not series.has_nulls() for series in frame):
         return frame
-    blank = [
-        pl.col(column).str.strip_chars().fill_null("") == ""
-        if dtype == pl.String
-        else pl.col(column).is_null()
-        for column, dtype in frame.schema.items()
-    ]
-    return frame.filter(~pl.all_horizontal(blank))
+    is_empty = pl.repeat(True, frame.height, eager=True)
+    for series in frame:
+        is_text = series.dtype == pl.String
+        is_empty &= series.str.strip_chars().is_in(_NO_VALUE).fill_null(True) if is_text else series.is_null()
+        if not is_empty.any():
+            return frame
+    return frame.filter(~is_empty)

@@ -155,7 +155,6 @@ def test_a_comparison_that_the_first_release_began_goes_on_by_its_defaults(tmp_p
         ({"algorithms": []}, "at least one algorithm"),
         ({"repeats": 2.5}, "whole number"),
         ({"repeats": 0}, "whole number"),
-        ({"mu": 5}, "mu = 5.0 has no effect without fedprox"),
         ({"algorithms": ["pooled", "alone"], "fault": "flip:1"}, "sets its own fault"),
         ({"algorithms": ["alone"], "epsilon": 3}, "sets its own epsilon"),
     ],

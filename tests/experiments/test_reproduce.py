@@ -52,7 +52,6 @@ def test_a_missing_download_is_named(tmp_path):
     [
         ({"mu": 5}, "entrants differ in mu"),
         ({"partial_work": "keep"}, "entrants differ in partial_work"),
-        ({"tau": 0.1}, "has no effect"),
         ({"repeats": 1.5}, "whole number"),
     ],
     ids=str,
@@ -62,8 +61,9 @@ def test_a_setting_that_the_experiment_would_drop_is_refused(tmp_path, given, me
         fedsentry.reproduce("synthetic", out=tmp_path, **given)
 
 
-def test_what_an_experiment_has_no_use_for_is_noted(data, tmp_path):
+def test_what_an_experiment_has_no_use_for_is_noted(data, tmp_path, caplog):
     notes = fedsentry.reproduce("gfedprox", data, tmp_path / "a", repeats=2, epochs=1).notes
     assert [each.partition(",")[0] for each in notes[:2]] == ["epochs has no effect", "repeats has no effect"]
-    notes = fedsentry.reproduce("synthetic", data, tmp_path / "b", repeats=1, rounds=1, epochs=1).notes
+    notes = fedsentry.reproduce("synthetic", data, tmp_path / "b", repeats=1, rounds=1, epochs=1, q=2).notes
+    assert caplog.messages == ["q = 2.0 has no effect without qfedavg."]
     assert any("was not read" in each for each in notes)

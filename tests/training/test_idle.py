@@ -29,13 +29,12 @@ def check(given, config=None):
     ],
     ids=str,
 )
-def test_a_parameter_of_a_method_that_the_run_lacks_is_refused(given, needed, caplog):
-    with pytest.raises(FedsentryError, match=f"{min(given)} = .* has no effect without"):
-        check(given)
+def test_a_parameter_of_a_method_that_the_run_lacks_is_named(given, needed, caplog):
     check(given | needed)
     assert not caplog.messages
+    check(given)
     check({}, given)
-    assert caplog.messages[0].startswith(f"{min(given)} = ")
+    assert [message.partition(" = ")[0] for message in caplog.messages] == [min(given)] * 2
 
 
 @pytest.mark.parametrize(
@@ -75,10 +74,19 @@ def test_no_preset_and_no_saved_config_is_complained_of(more, caplog):
     assert not caplog.messages
 
 
-def test_train_and_inspect_refuse_before_they_write(tmp_path):
-    with pytest.raises(FedsentryError, match="no effect without epsilon"):
-        fedsentry.train(flows(), tmp_path / "run", clip=0.5)
-    assert not (tmp_path / "run").exists()
+def test_train_names_it_and_a_resumed_run_does_not(tmp_path, caplog):
+    for resume in (False, True):
+        fedsentry.train(flows(300), tmp_path, resume=resume, clip=0.5, sites=2, rounds=1, epochs=1)
+    assert caplog.messages == ["clip = 0.5 has no effect without epsilon."]
+
+
+def test_a_comparison_names_only_what_none_of_its_runs_reads(tmp_path, caplog):
+    small = {"repeats": 1, "sites": 2, "rounds": 1, "epochs": 1}
+    fedsentry.compare(flows(300), tmp_path, algorithms=["fedavg", "fedprox"], mu=5, q=2, **small)
+    assert caplog.messages == ["q = 2.0 has no effect without qfedavg."]
+
+
+def test_a_column_cannot_be_both_dropped_and_kept():
     with pytest.raises(FedsentryError, match="both to be dropped and to be kept"):
         fedsentry.inspect(flows(), drop="Bytes", keep="bytes")
 

@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 def check_used(given: Mapping[str, Any], config: Mapping[str, Any], runs: Collection[Settings]) -> None:
     """Name each of the user's choices that none of the `runs` heeds.
 
-    It is refused if it was `given` outright and asks for an algorithm or for privacy that no run has.
-    Else it is a warning, since one file or one script may serve many kinds of run.
+    One that is overruled is refused. One that is merely not read is a warning, since one file or one
+    script may serve many kinds of run.
     """
     first = next(iter(runs))
     if both := [name for name in first.drop if key_of(name) in map(key_of, first.keep)]:
@@ -32,12 +32,8 @@ def check_used(given: Mapping[str, Any], config: Mapping[str, Any], runs: Collec
     for name in {**config, **given}:
         chosen = [run for run in runs if name not in given or getattr(run, name) == getattr(asked, name)]
         needs = [(_for_other_methods(run) | _for_other_arrangements(run)).get(name) for run in chosen]
-        if not all(needs) or all(getattr(run, name) == implied_by(run)[name] for run in chosen):
-            continue
-        message = f"{name} = {getattr(chosen[0], name)} has no effect without {needs[0]}."
-        if name in given and name in _for_other_methods(chosen[0]):
-            raise FedsentryError(f"{message} Ask for that, or leave {name} out.")
-        log.warning(message)
+        if all(needs) and any(getattr(run, name) != implied_by(run)[name] for run in chosen):
+            log.warning("%s = %s has no effect without %s.", name, getattr(chosen[0], name), needs[0])
 
 
 def _for_other_methods(run: Settings) -> dict[str, str]:

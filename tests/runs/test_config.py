@@ -148,3 +148,14 @@ def test_a_model_file_with_a_deep_or_odd_header_is_damaged(tmp_path, header):
     safetensors.numpy.save_file({"w": np.zeros(1)}, tmp_path / "model.safetensors", {"fedsentry": header})
     with pytest.raises(FedsentryError, match="is damaged"):
         fedsentry.load(tmp_path / "model.safetensors")
+
+
+@pytest.mark.parametrize("text", ["[]", '{"a":' * 100_000], ids=["a list", "deep"])
+def test_a_runs_odd_json_is_damaged(tmp_path, text):
+    for name in ("run.json", "events.jsonl"):
+        written(tmp_path / name, text + "\n")
+    written(tmp_path / "config.toml", "")
+    folder = RunFolder(tmp_path)
+    for read in (folder.facts, folder.config, lambda: list(folder.events())):
+        with pytest.raises(FedsentryError, match="is damaged"):
+            read()

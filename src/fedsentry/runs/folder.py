@@ -138,7 +138,7 @@ class RunFolder:
         with path.open("rb") as file:
             try:
                 yield from (msgspec.json.decode(line, type=dict) for line in file if line.endswith(b"\n"))
-            except (ValueError, msgspec.DecodeError) as error:
+            except (ValueError, RecursionError, msgspec.DecodeError) as error:
                 raise storage.damaged(path, error) from None
 
     def _drop_torn_event(self) -> None:
@@ -155,7 +155,9 @@ class RunFolder:
                 os.fsync(file.fileno())
 
     def _versioned(self, name: str) -> dict[str, Any]:
-        content: dict[str, Any] = storage.load_json(self.path / name)
+        content = storage.load_json(self.path / name)
+        if not isinstance(content, dict):
+            raise storage.damaged(self.path / name, "it holds no JSON object")
         storage.check_format(self.path / name, content.get("format"), FORMAT)
         return content
 

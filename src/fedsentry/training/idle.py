@@ -29,9 +29,10 @@ def check_used(given: Mapping[str, Any], config: Mapping[str, Any], runs: Collec
     for name in given:
         if all(getattr(run, name) != getattr(asked, name) for run in runs):
             raise FedsentryError(f"Every run here sets its own {name}. Leave that out.")
+    unread = {run: _for_other_methods(run) | _for_other_arrangements(run) for run in runs}
     for name in {**config, **given}:
         chosen = [run for run in runs if name not in given or getattr(run, name) == getattr(asked, name)]
-        needs = [(_for_other_methods(run) | _for_other_arrangements(run)).get(name) for run in chosen]
+        needs = [unread[run].get(name) for run in chosen]
         if all(needs) and any(getattr(run, name) != implied_by(run)[name] for run in chosen):
             log.warning("%s = %s has no effect without %s.", name, getattr(chosen[0], name), needs[0])
 

@@ -127,9 +127,11 @@ class RowParser:
         sample = self._parse(block[: block.find("\n", _SAMPLE_CHARACTERS) + 1 or None], self._as_text)
         if sample is None:
             return None
-        # With commas between them, unquoted cells cannot hold a decimal comma.
-        if self.header.separator == ",":
-            self._mark = self._mark or "."
+        if self.header.separator == "," and self._mark is None:
+            # Only a quoted cell can hold a decimal comma, and it takes the whole block to tell.
+            if any(series.str.contains(",", literal=True).any() for series in sample):
+                return None
+            self._mark = "."
         with suppress(FedsentryError):  # The whole block may settle what its first lines leave open.
             self._mark = self._mark or decimal_mark(sample, self.header.separator, self._stream.name)
         if self._mark != ".":

@@ -78,8 +78,8 @@ class Input:
             copy = self._stack.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
             while block := self.source.read(_BYTES_A_READ):
                 copy.write(block)
-                if not self._reading.strict:
-                    self._count(len(block), 0)
+                # A copy takes room on the disk even where no rows are kept, and unpacking counts nothing.
+                self._count(0 if self._reading.strict else len(block), 0)
             copy.flush()
             return Path(copy.name)
         self._reading.expansion.add(self._name, stored=self.file.stat().st_size)

@@ -127,6 +127,11 @@ def test_a_damaged_file_is_refused(packer, strict, saved):
             list(read_file(saved(content), Reading(strict=strict)))
 
 
+def test_a_zip_with_a_damaged_name_is_refused(saved):
+    with pytest.raises(FedsentryError, match="Cannot read"):
+        read(saved(zipped({"é.csv": CSV}).replace("é".encode(), b"\xff\xff")))
+
+
 def test_a_zip_of_several_files_is_read_like_a_folder(saved):
     rows = FRAME.drop("Label").write_csv()
     files = {

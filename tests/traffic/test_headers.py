@@ -5,6 +5,8 @@ import pytest
 from samples import read
 
 from fedsentry import FedsentryError
+from fedsentry.traffic.formats import read_file
+from fedsentry.traffic.stream import Reading
 
 HEADERLESS = {
     "mostly numbers": ["0,5,307,normal", "1,6,585,neptune", "2,7,706,normal"],
@@ -49,6 +51,17 @@ def test_a_table_with_a_header_is_refused_under_no_header(header, tmp_path):
 def test_a_title_above_a_table_with_no_header_is_no_row(title, tmp_path):
     path = saved(tmp_path, [*title, "tcp,,,normal", *HEADERLESS["only words"]])
     assert len(read(path, label="4", header=False).cells) == 4
+
+
+@pytest.mark.parametrize("name", ["FEA1", "PAR1", "GMBU", "BZh9", "[ms]"])
+def test_a_first_name_that_is_like_a_formats_magic_bytes_is_a_name(name, tmp_path):
+    assert len(read(saved(tmp_path, [f"{name},b,c,label", *HEADERLESS["mostly numbers"]])).cells) == 3
+
+
+def test_a_first_row_that_is_too_wide_is_a_bad_line(tmp_path):
+    path = saved(tmp_path, ["a,1,2,3", "b,1,2,3", *["a,1,2"] * 3])
+    reading = Reading(header=False, strict=False)
+    assert (sum(map(len, read_file(path, reading))), reading.tally.bad_lines) == (3, 2)
 
 
 def test_nsl_kdd_is_read_as_downloaded(data):

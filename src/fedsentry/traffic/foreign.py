@@ -31,13 +31,13 @@ _TEXT_START = rb"(\xef\xbb\xbf)?\s*"
 _BY_START = {
     rb"7z\xbc\xaf\x27\x1c": Foreign("a 7z archive", _UNPACK),
     rb"Rar!\x1a\x07": Foreign("a RAR archive", _UNPACK),
-    rb".{257}ustar[\0 ]": Foreign("a tar archive", _UNPACK),
+    rb".{257}ustar *\0": Foreign("a tar archive", _UNPACK),
     rb"\x04\x22\x4d\x18|\x02\x21\x4c\x18": Foreign("compressed with LZ4", _UNPACK),
     rb"\xff\x06\0\0sNaPpY": Foreign("compressed with Snappy", _UNPACK),
     rb"\x1f\x9d|\x5d\0\0|LZIP\x01": Foreign("compressed with compress, lzma or lzip", _UNPACK),
     rb"\xd0\xcf\x11\xe0": WORKBOOK,
     rb"\x89HDF\r\n": Foreign("an HDF5 file", _CONVERT),
-    rb"ARROW1\0|FEA1|\xff\xff\xff\xff": Foreign("an Arrow or Feather file", _CONVERT),
+    rb"ARROW1\0|FEA1\0|\xff\xff\xff\xff": Foreign("an Arrow or Feather file", _CONVERT),
     rb"Obj\x01": Foreign("an Avro file", _CONVERT),
     rb"SQLite format 3\0": Foreign("an SQLite database", _CONVERT),
     rb"\x93NUMPY": Foreign("a NumPy array", _CONVERT),
@@ -45,7 +45,7 @@ _BY_START = {
     rb"MATLAB \d": Foreign("a MATLAB file", _CONVERT),
     rb"%PDF-": Foreign("a PDF document", _CONVERT),
     rb"\x0c\xa5|\xa5\x0c": Foreign("an nfcapd file", "Export it with `nfdump -o csv`."),
-    rb"snoop\0|GMBU": Foreign("a snoop or Network Monitor capture", _TO_PCAP),
+    rb"snoop\0|GMBU[\0-\4]": Foreign("a snoop or Network Monitor capture", _TO_PCAP),
     rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|([ -~]\0){4}|(\0[ -~]){4}": Foreign(
         "UTF-16 or UTF-32, not UTF-8 text", "Save it as CSV UTF-8."
     ),

@@ -83,7 +83,7 @@ def find_header(block: str, name: str, expected: bool) -> TableStart:
     if not expected:
         if numeric and not is_row:
             raise FedsentryError(f"{name} has a header: line {line} holds names. Leave out --no-header.")
-        header = Header(separator, [str(n + 1) for n in range(width)], numeric[:width])
+        header = Header(separator, [str(n + 1) for n in range(width)], [n for n in numeric if n < width])
         titles = list(takewhile(lambda record: _is_title(record.cells, below), records[:first]))
         line = titles[-1].line if titles else 0
         return TableStart(header, line, filled(lines[:line]))

@@ -1,5 +1,6 @@
 """Parquet."""
 
+import re
 from collections.abc import Iterator
 
 import polars as pl
@@ -12,7 +13,8 @@ _ROWS_A_CHUNK = 1 << 18
 
 
 def recognise(head: bytes) -> bool:
-    return head.startswith(b"PAR1")
+    """The magic bytes, unless they begin the name of a column."""
+    return re.match(rb"PAR1(?![\w,;|\t])", head) is not None
 
 
 def read(stream: Stream) -> Iterator[pl.DataFrame]:

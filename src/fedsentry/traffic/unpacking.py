@@ -39,7 +39,7 @@ _OPENERS: dict[bytes, Callable[[Any], Any]] = {
     _XZ: lzma.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
 }
-_DAMAGE = (zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile, NotImplementedError)
+_DAMAGE = (zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile, NotImplementedError, UnicodeError)
 _BYTES_A_READ = 1 << 20
 
 

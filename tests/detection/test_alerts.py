@@ -4,7 +4,7 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from samples import flows
 
@@ -150,6 +150,7 @@ def test_a_groups_alert_names_its_main_victim_and_not_its_first_flow(detector):
 
 
 @settings(max_examples=8)
+@example(208107, 7)
 @given(st.integers(0, 10**6), st.sampled_from([7, 64]))
 def test_alerts_do_not_depend_on_the_chunks_and_name_every_flagged_target(detector, seed, rows_a_chunk):
     rng = np.random.default_rng(seed)

@@ -1,5 +1,6 @@
 """Flagged rows to few alerts: the first of a group at once, and one for the whole when the period ends."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -45,20 +46,30 @@ class _Period:
         self.groups: dict[Key, Group] = {}
         self._of_class: Counter[str] = Counter()
         self._at_target: Counter[tuple[str, str | None]] = Counter()
+        # Moments are told by the number of groups that had opened.
+        self._opened_at: dict[Key, int] = {}
+        self._crowded_at: dict[tuple[str, str | None], int] = {}
 
     def group_for(self, label: str, source: str | None, target: str | None) -> Group:
+        """Once given, the answer stays, so a pair's rows share a group however they are chunked."""
         key: Key = (label, "source", source)
-        if key in self.groups:
-            return self.groups[key]
-        if source is None or self._at_target[label, target] >= MANY_SOURCES:
+        crowded_at = self._crowded_at.get((label, target), math.inf)
+        if source is None or self._opened_at.get(key, len(self.groups)) > crowded_at:
             key = (label, "class", None) if target is None else (label, "target", target)
         if key not in self.groups and self._of_class[label] >= MOST_GROUPS:
             key = (label, "class", None)
         if key not in self.groups:
-            self.groups[key] = Group(label, grouped_by=key[1])
-            self._of_class[label] += 1
-            self._at_target[label, target] += 1
+            self._open(key, target)
         return self.groups[key]
+
+    def _open(self, key: Key, target: str | None) -> None:
+        label, grouped_by, _ = key
+        now = self._opened_at[key] = len(self.groups)
+        self.groups[key] = Group(label, grouped_by)
+        self._of_class[label] += 1
+        self._at_target[label, target] += 1
+        if self._at_target[label, target] == MANY_SOURCES:
+            self._crowded_at[label, target] = now
 
     def summaries(self) -> list[Draft]:
         return [Draft(group.typical(), group, True) for group in self.groups.values() if group.rows > 1]

@@ -61,3 +61,36 @@ def test_the_cnn_agrees_with_onnx_runtimes_plain_convolutions(tmp_path):
     np.testing.assert_allclose(
         session.run(None, {"numbers": images})[0], fedsentry.load(run).predict_proba(images), atol=1e-4
     )
+
+
+def test_words_in_mixed_case_score_as_in_detect(faults, tmp_path):
+    rows = pl.read_csv(faults / "mixed_case.csv")
+    detector = fedsentry.load(fedsentry.train(rows, tmp_path / "run", sites=2, rounds=3))
+    session, about = session_of(detector, tmp_path / "model.onnx")
+    feed = {
+        "numbers": rows[about["numbers"]].cast(pl.Float32).to_numpy(),
+        "words": rows[about["words"]].to_numpy(),
+    }
+    assert "TLSv1.2" in rows["version"]
+    np.testing.assert_allclose(session.run(["score"], feed)[0], detector.predict(rows)["score"], atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::fedsentry.FedsentryWarning")
+def test_every_spelling_that_detect_reads_as_a_word_is_that_word(tmp_path):
+    written = {
+        "proto": ["tcp", "udp", " TcP\u00a0", "6", "17.0", "tcpx", ""],
+        "history": ["ShA", "Sha", " ShA", "SHA", "sha", "Sha", "S"],
+        "flag": ["true", "false", "T", "f", "TRUE", "tt", "-"],
+        "name": ["a.c|(", "Ünï", "abc", "A.C|(", "üNÏ", "a.c", "x"],
+        "dport": ["80", "443", "HTTP", "0x1bb", "80.0", "8080", "https"],
+    }
+    rng = np.random.default_rng(0)
+    train = pl.DataFrame({name: rng.choice(cells[:2], 400) for name, cells in written.items()})
+    train = train.with_columns(label=rng.choice(["benign", "attack"], 400))
+    detector = fedsentry.load(fedsentry.train(train, tmp_path / "run", sites=1, rounds=1))
+    session, about = session_of(detector, tmp_path / "model.onnx")
+    rows = pl.DataFrame(written)
+    ports = np.array([[80], [443], [80], [443], [80], [8080], [443]], np.float32)
+    assert (about["numbers"], set(about["words"])) == (["dport"], set(written))
+    (score,) = session.run(["score"], {"numbers": ports, "words": rows[about["words"]].to_numpy()})
+    np.testing.assert_allclose(score, detector.predict(rows)["score"], atol=1e-5)

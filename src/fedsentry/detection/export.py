@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from fedsentry.detection.fit import protocol_spellings
 from fedsentry.errors import FedsentryError, listing
-from fedsentry.features.encoder import ABSENT, Encoder
+from fedsentry.features.encoder import ABSENT, Encoder, Feature
 from fedsentry.features.grid import LARGEST
 from fedsentry.features.whitening import BLOCK
 from fedsentry.models import Shape, Weights
 from fedsentry.runs.model_file import Card
+from fedsentry.traffic.cells import keeps_case, spellings_of
 
-_OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 2}, 8
-_SHORT = {"true": "t", "false": "f"}
+# The first with regular expressions.
+_OPSET = 20
+_IR_VERSION = 9
 
 
 class _Graph:
@@ -31,6 +34,12 @@ class _Graph:
         name = name or f"{op}{len(self.nodes)}"
         self.nodes.append(helper.make_node(op, names, ["", name] if op == "GRU" else [name], **attributes))
         return name
+
+    def outputs(self, op: str, value: str, count: int) -> list[str]:
+        """Add a node with one input, and name its first `count` outputs."""
+        names = [f"{op}{len(self.nodes)}.{n}" for n in range(count)]
+        self.nodes.append(helper.make_node(op, [value], names))
+        return names
 
     def affine(self, layer: str, x: str) -> str:
         return self("Gemm", x, self.weights[f"{layer}.weight"], self.weights[f"{layer}.bias"])
@@ -64,7 +73,7 @@ def onnx_bytes(card: Card, weights: Weights) -> bytes:
     ]
     model = helper.make_model(
         helper.make_graph(g.nodes, "fedsentry", inputs, outputs, g.constants),
-        opset_imports=[helper.make_opsetid(*each) for each in _OPSETS.items()],
+        opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="fedsentry",
     )
@@ -83,17 +92,7 @@ def _encoded(g: _Graph, encoder: Encoder) -> str:
         mean, deviation = np.array([each.moments for each in encoder.numeric]).T
         scaled = g("Clip", g("Div", g("Sub", "numbers", mean), deviation), -encoder.bound, encoder.bound)
         parts.append(g("Where", g("Or", g("IsNaN", "numbers"), g("IsInf", "numbers")), 0.0, scaled))
-    for n, feature in enumerate(encoder.worded):
-        codes = {word: float(code) for code, word in enumerate(feature.words)}
-        if feature.column != "history":
-            codes |= {_SHORT[word]: code for word, code in codes.items() if word in _SHORT}
-            codes = {case(word): code for case in (str.upper, str.title, str) for word, code in codes.items()}
-        table: dict[str, Any] = {
-            "keys_strings": list(codes),
-            "values_floats": list(codes.values()),
-            "default_float": -1.0,
-        }
-        parts.append(g("LabelEncoder", g("Gather", "words", [n], axis=-1), domain="ai.onnx.ml", **table))
+    parts += [_codes(g, g("Gather", "words", [n], axis=-1), each) for n, each in enumerate(encoder.worded)]
     packed = g("Concat", *parts, axis=-1)
     if (inputs := encoder.inputs) is None:
         return packed
@@ -106,6 +105,32 @@ def _encoded(g: _Graph, encoder: Encoder) -> str:
     return (
         x if inputs.mix is None else g("MatMul", g("Reshape", x, [-1, len(inputs.mix), 1, BLOCK]), inputs.mix)
     )
+
+
+def _codes(g: _Graph, cells: str, feature: Feature) -> str:
+    """Each cell's place among the feature's words, or -1. Only the distinct cells are matched."""
+    distinct, _, places = g.outputs("Unique", cells, count=3)
+    codes = g("Expand", -1.0, g("Shape", distinct))
+    for code, word in enumerate(feature.words):
+        codes = g("Where", g("RegexFullMatch", distinct, pattern=_pattern(feature, word)), float(code), codes)
+    return g("Reshape", g("Gather", codes, places), g("Shape", cells))
+
+
+def _pattern(feature: Feature, word: str) -> str:
+    """Matches the spellings that `detect` reads as `word`, in RE2's syntax."""
+    numbers = [number for number, name in protocol_spellings(feature).items() if name == word]
+    if word.isdecimal():
+        numbers.append(word)
+    spellings = [_literal(each) for each in spellings_of(feature.column, word)]
+    spellings += [rf"0*{number}(\.0*)?" for number in numbers]
+    if word.isdecimal():
+        spellings.append(f"0x0*{int(word):x}")
+    flags = "" if keeps_case(feature.column) else "(?i)"
+    return rf"{flags}[\s\pZ]*({'|'.join(spellings)})[\s\pZ]*"
+
+
+def _literal(text: str) -> str:
+    return "".join(rf"\x{{{ord(each):x}}}" for each in text)
 
 
 def _gru(g: _Graph, x: str, shape: Shape) -> str:

@@ -93,6 +93,19 @@ def as_text(series: pl.Series) -> pl.Series:
     return series.cast(pl.String)
 
 
+def keeps_case(column: str) -> bool:
+    """In Zeek's history, letter case tells the two directions apart."""
+    return column == "history"
+
+
+def spellings_of(column: str, word: str) -> list[str]:
+    """The word, and the other words that are read as it in this column."""
+    others = [] if keeps_case(column) else [short for short, full in _SYNONYMS.items() if full == word]
+    if kind_of(column) == "destination port":
+        others += [service for service, port in _SERVICES.items() if str(port) == word]
+    return [word, *others]
+
+
 def _parse(column: str, series: pl.Series) -> tuple[pl.Series, pl.Series | None]:
     is_port = kind_of(column) == "destination port"
     if isinstance(series.dtype, pl.Duration):
@@ -120,8 +133,7 @@ def _parse_text(column: str, text: pl.Series, is_port: bool) -> tuple[pl.Series,
         lower.str.extract(r"^0x([0-9a-f]{1,15})$").str.to_integer(base=16),
         lower.replace_strict(_SERVICES, default=None) if is_port else pl.lit(None),
     )
-    # In Zeek's history, letter case tells the two directions apart.
-    word = clean if column == "history" else lower.replace(_SYNONYMS)
+    word = clean if keeps_case(column) else lower.replace(_SYNONYMS)
     found = odd.to_frame("odd").select(
         number=number, word=pl.when(number.is_null() & ~lower.is_in(MISSING)).then(word)
     )

@@ -13,7 +13,7 @@ import typer
 
 import fedsentry
 from fedsentry.cli.app import app
-from fedsentry.errors import FedsentryError
+from fedsentry.errors import FedsentryError, listing
 
 if TYPE_CHECKING:
     from fedsentry.detection.watch import Watch
@@ -129,11 +129,14 @@ def _sources(
     watch: "Watch", inputs: list[str], follow: bool, interface: str | None, stack: ExitStack
 ) -> "list[Source]":
     from fedsentry import flows
+    from fedsentry.cli.terminal import note
     from fedsentry.traffic.sources import Source
 
     files = [each for each in inputs if each != "-"]
     sources = watch.scan.sources(files) if files else []
     if follow:
+        if not all(Path(each).is_file() for each in files):
+            note(f"Following {listing(map(str, sources))}. Files that come under other names are not read.")
         sources = [Source(str(each), stack.enter_context(flows.follow(str(each)))) for each in sources]
     if "-" in inputs:
         # Not sys.stdin, which Python cannot close at exit while a thread waits on it.

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedsentry.errors import FedsentryError
 
-LARGEST_FILE = 1 << 20
+LARGEST_FILE = 4 << 20
 DEEPEST = 32
 # The parser's time and memory grow with the square of a dotted key's length.
 _LONG_DOTTED_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){64}""")

@@ -70,7 +70,7 @@ def test_the_first_matching_rule_wins_and_the_default_takes_the_rest(rules):
         pytest.param("default = " + "{a.a.a = " * 20 + "1" + "}" * 20, "nested too deeply", id="deep tables"),
         pytest.param("a" + ".a" * 400_000 + " = 1", "nested too deeply", id="long key"),
         pytest.param("default = 0x" + "f" * 9_000, "over 64 bits", id="long number"),
-        pytest.param("#" * (2**20 + 1), "over 1 MiB", id="huge"),
+        pytest.param("#" * (2**22 + 1), "over 4 MiB", id="huge"),
         (RULE + "source_mac = '02:00:00:00:00:01'", "need orig_l2_addr"),
     ],
 )

@@ -125,9 +125,9 @@ HOSTILE = {
     "tables": ("drop = " + "{a = " * 5000 + "1" + "}" * 5000, "nested too deeply"),
     "key": ("a." * 20_000 + "a = 1", "nested too deeply"),
     "quoted key": ("[" + '"\\"" . ' * 20_000 + "a]", "nested too deeply"),
-    "huge": ("# " + "x" * 5_000_000, "larger than 4 MB"),
+    "huge": ("# " + "x" * 5_000_000, "over 4 MiB"),
     "long value": ("rounds = [" + "1," * 10_000 + "]", "is not allowed"),
-    "digits": ("rounds = " + "1" * 10_000, "Cannot read the settings"),
+    "digits": ("rounds = " + "1" * 10_000, "is not TOML"),
 }
 
 

@@ -11,8 +11,8 @@ from fedsentry.deployment.files import checked_name
 from fedsentry.deployment.messages import NOT_IN_A_JOB, Job
 from fedsentry.errors import FedsentryError, listing, suggestion
 from fedsentry.models import MODELS
-from fedsentry.runs.config import read_toml
 from fedsentry.settings import Settings
+from fedsentry.toml_file import read_toml
 from fedsentry.traffic.slices import DEFAULT_TIMEOUT
 from fedsentry.training.recipes import resolve
 
@@ -51,7 +51,7 @@ class SiteSettings(BaseModel):
     @classmethod
     def read(cls, config: Path | None, given: Mapping[str, Any]) -> Self:
         """`given` overrides the file, whose paths count from its own folder."""
-        stored = cls._checked(read_toml(config))._under(config.parent) if config else cls()
+        stored = cls._checked(read_toml(config, "settings file"))._under(config.parent) if config else cls()
         return cls._checked(stored.model_dump() | dict(given))._under(Path())
 
     @classmethod

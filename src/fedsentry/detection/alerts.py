@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedsentry.detection.endpoints import endpoints_of, has_ports
+from fedsentry.detection.endpoints import PORTLESS, endpoints_of
 from fedsentry.detection.eve import Alert, Draft, alerts_for
 from fedsentry.detection.groups import Group, Members, Row
 from fedsentry.detection.scoring import Scored
@@ -145,7 +145,7 @@ def _flagged(chunk: Scored, rows: Rows, period_of_row: Rows) -> pl.DataFrame:
     return ends.select(
         source="id.orig_h",
         target="id.resp_h",
-        port=pl.when(has_ports(pl.col("proto"))).then("id.resp_p"),
+        port=pl.when(pl.col("proto").is_in(PORTLESS)).then(None).otherwise("id.resp_p"),
         period=pl.Series(period_of_row),
         label=chunk.attacks(rows),
         place=pl.Series(rows),
@@ -168,7 +168,7 @@ def _members(flagged: pl.DataFrame, periods: list[_Period]) -> Iterator[tuple[_P
     groups: dict[Group, int] = {}
     numbers = [
         groups.setdefault(periods[period].group_for(label, source, target), len(groups))
-        for period, label, source, target in entries.select(pair).iter_rows()
+        for period, label, source, target in zip(*(entries[name].to_list() for name in pair), strict=True)
     ]
     gathered = entries.group_by(pl.Series("group", numbers, pl.Int64), maintain_order=True).agg(
         pl.first("period", "first_place"),

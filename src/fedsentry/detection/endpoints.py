@@ -19,7 +19,8 @@ ENDS = {
 }
 _PROTO_COLUMNS = ("proto", "protocol")
 _SPELLINGS = {str(number): name for number, name in NAMES.items()} | {"ipv6-icmp": "icmp", "icmpv6": "icmp"}
-_PORTLESS = ["icmp", "arp", OTHER_NAME]
+# Logs keep ICMP's type in the ports, and 0 for the other protocols that have none.
+PORTLESS = ["icmp", "arp", OTHER_NAME]
 
 
 def times_of(frame: pl.DataFrame) -> NDArray[np.float64]:
@@ -51,11 +52,6 @@ def endpoints_of(frame: pl.DataFrame, rows: Rows | None = None) -> pl.DataFrame:
     if any(each != name for each, name in changes.items()):
         proto = proto.replace(changes)
     return pl.DataFrame(found | {"proto": proto})
-
-
-def has_ports(proto: pl.Expr) -> pl.Expr:
-    """Whether a row's ports are ports. Logs keep ICMP's type there, and 0 for protocols that have none."""
-    return proto.is_in(_PORTLESS).not_().fill_null(True)
 
 
 def _ports(cells: pl.Series) -> pl.Series:

@@ -1,5 +1,6 @@
 """Alerts in the shape of Suricata's EVE, so that a SIEM's parser takes them as they are."""
 
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from fedsentry.detection.endpoints import endpoints_of, has_ports
+from fedsentry.detection.endpoints import PORTLESS, endpoints_of
 from fedsentry.detection.groups import Group, Row
 from fedsentry.detection.scoring import Scored
 from fedsentry.flows import with_community_id
@@ -27,6 +28,7 @@ _SURE = 0.99
 # The upper tenth of the signature ids that are set aside for local rules.
 _FIRST_ID, _IDS = 1_900_000, 100_000
 _ALERTS_AT_ONCE = 8_192
+_SURICATAS_ID = re.compile(r"[0-9]{1,19}")
 
 
 class Draft(NamedTuple):
@@ -35,6 +37,15 @@ class Draft(NamedTuple):
     row: Row
     group: Group
     sums_up: bool
+
+
+class _Ends(NamedTuple):
+    src_ip: str | None
+    src_port: int | None
+    dest_ip: str | None
+    dest_port: int | None
+    proto: str | None
+    community_id: str | None
 
 
 class _Flow(NamedTuple):
@@ -106,50 +117,33 @@ def _summary(group: Group) -> Metadata:
 def _flows(chunk: Scored, rows: Rows) -> Iterator[_Flow]:
     frame = chunk.frame[rows]
     named = keyed(frame)
-    fields = _fields(named)
-    found = zip(
-        chunk.times[rows].tolist(), fields.iter_rows(), _explanations(chunk, rows, frame), strict=True
-    )
-    for time, (*values, uid), metadata in found:
-        if uid is not None:
+    ends = with_community_id(endpoints_of(named))
+    id_column = columns_by_kind(named.drop("tunnel_parents", strict=False)).get("flow id")
+    uids = as_text(named[id_column]).to_list() if id_column else [None] * len(rows)
+    is_zeeks_layout = "id_orig_p" in named.columns
+    found = zip(chunk.times[rows].tolist(), ends.rows(), uids, _explanations(chunk, rows, frame), strict=True)
+    for time, end, uid, metadata in found:
+        fields = _fields(_Ends(*end), is_zeeks_layout)
+        if uid:
             metadata["uid"] = [uid]
-        given = {
-            name: value for name, value in zip(fields.columns, values, strict=False) if value is not None
-        }
-        yield _Flow(time, given, metadata)
+        if uid and _SURICATAS_ID.fullmatch(uid):
+            fields["flow_id"] = int(uid)
+        yield _Flow(time, fields, metadata)
 
 
-def _fields(frame: pl.DataFrame) -> pl.DataFrame:
-    """EVE's fields for each row, null where it has none, and last its `uid`."""
-    id_column = columns_by_kind(frame).get("flow id", "tunnel_parents")
-    uid = pl.lit(None, pl.String) if id_column == "tunnel_parents" else as_text(frame[id_column])
-    proto = pl.col("proto")
-    is_ipv6 = pl.col("id.orig_h").str.contains(":", literal=True)
-    # Zeek's layout has the type in one port, and the code in the other unless the type is one of a pair.
-    has_type = (proto == "icmp") & pl.lit("id_orig_p" in frame.columns)
-    icmp_type = pl.col("id.orig_p").cast(pl.Int64, strict=False)
-    is_paired = (
-        pl.when(is_ipv6)
-        .then(icmp_type.is_in(list(COUNTERPARTS[ICMP6])))
-        .otherwise(icmp_type.is_in(list(COUNTERPARTS[ICMP])))
-    )
-    ends = with_community_id(endpoints_of(frame)).with_columns(uid=uid)
-    return ends.select(
-        flow_id=pl.col("uid").cast(pl.Int64, strict=False),
-        src_ip="id.orig_h",
-        src_port=pl.when(has_ports(proto)).then("id.orig_p"),
-        dest_ip="id.resp_h",
-        dest_port=pl.when(has_ports(proto)).then("id.resp_p"),
-        proto=pl.when((proto == "icmp") & is_ipv6)
-        .then(pl.lit("IPv6-ICMP"))
-        .otherwise(proto.str.to_uppercase()),
-        icmp_type=pl.when(has_type).then(icmp_type),
-        icmp_code=pl.when(has_type).then(
-            pl.when(is_paired).then(0).otherwise(pl.col("id.resp_p").cast(pl.Int64))
-        ),
-        community_id=pl.when(has_ports(proto) | has_type).then("community_id"),
-        uid="uid",
-    )
+def _fields(ends: _Ends, is_zeeks_layout: bool) -> dict[str, str | int]:
+    """Those of EVE's fields that a row has."""
+    fields = ends._asdict() | {"proto": ends.proto and ends.proto.upper()}
+    if ends.proto in PORTLESS:
+        fields |= {"src_port": None, "dest_port": None, "community_id": None}
+    if ends.proto == "icmp":
+        number = ICMP6 if ":" in (ends.src_ip or "") else ICMP
+        fields["proto"] = "IPv6-ICMP" if number == ICMP6 else "ICMP"
+        if is_zeeks_layout:
+            # One port is the type. The other is the code, unless the type is one of a pair.
+            code = 0 if ends.src_port in COUNTERPARTS[number] else ends.dest_port
+            fields |= {"icmp_type": ends.src_port, "icmp_code": code, "community_id": ends.community_id}
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _explanations(chunk: Scored, rows: Rows, frame: pl.DataFrame) -> Iterator[Metadata]:

@@ -55,7 +55,7 @@ def protocol_spellings(feature: Feature) -> dict[str, str]:
 
 
 def _respelt(cells: pl.Series, spellings: dict[str, str]) -> pl.Series:
-    text = as_text(cells)
-    plain = {each: each.strip().lower().removesuffix(".0") for each in text.unique().drop_nulls()}
+    distinct = as_text(cells.unique().drop_nulls())
+    plain = {each: each.strip().lower().removesuffix(".0") for each in distinct}
     changes = {each: spellings[spelling] for each, spelling in plain.items() if spelling in spellings}
-    return text.replace(changes) if changes else cells
+    return as_text(cells).replace(changes) if changes else cells

@@ -9,11 +9,11 @@ from fedsentry.experiments.compare import OnProgress, checked_repeats
 from fedsentry.experiments.papers import gfedprox, ids, platform, synthetic
 from fedsentry.experiments.papers.request import Reproduction, Request
 from fedsentry.report import write_report
-from fedsentry.runs.config import read_toml
 from fedsentry.runs.folder import RunFolder
 from fedsentry.runs.storage import save_json
 from fedsentry.settings import Settings
 from fedsentry.simulation.inputs import PathLike
+from fedsentry.toml_file import read_toml
 
 FORMAT = 1
 EXPERIMENTS = {"ids": ids.run, "platform": platform.run, "gfedprox": gfedprox.run, "synthetic": synthetic.run}
@@ -42,7 +42,8 @@ def reproduce(
         )
     if repeats is not None:
         repeats = checked_repeats(repeats)
-    paper, path = read_toml(Path(__file__).with_name("papers") / f"{name}.toml"), Path(out)
+    paper = read_toml(Path(__file__).with_name("papers") / f"{name}.toml", "paper's settings")
+    path = Path(out)
     theirs, changes = paper.get("settings", {}), Settings.checked(settings).model_dump(include=set(settings))
     marker = path / f"{name}.json"
     if not marker.exists():

@@ -90,15 +90,20 @@ class _Pcap:
                 continue
             header = struct.Struct(self._order + "I4xI").unpack_from
             magics = {int.from_bytes(magic, "little") for magic in _PCAP}
-            starts, length = [], 0
-            while at + 16 <= size:
+            starts = []
+            length = 0
+            last_start = size - 16
+            # This loop runs for every packet, so a record that the data cuts short is noticed after it.
+            while at <= last_start:
                 seconds, length = header(data, at)
-                if seconds in magics or length > LONGEST_RECORD or at + 16 + length > size:
+                if length > LONGEST_RECORD or seconds in magics:
                     break
                 starts.append(at)
                 at += 16 + length
+            if at > size:
+                at = starts.pop()
             if starts:
-                yield self._frames(data, np.array(starts))
+                yield self._frames(data, np.fromiter(starts, np.int64, len(starts)))
             if data[at : at + 4] not in _PCAP:
                 if length > LONGEST_RECORD:
                     raise DamagedCaptureError(f"a packet claims {length:,} bytes")

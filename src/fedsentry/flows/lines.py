@@ -1,6 +1,5 @@
 """Read a log as numbered lines, and account for the bad ones."""
 
-import codecs
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
@@ -28,20 +27,27 @@ _STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np
 
 def read_lines(source: Blocks) -> Iterator[pl.DataFrame]:
     """Yield the lines that are not blank. The text of one that is too long is null."""
-    rest, count = b"", 0
+    rest = b""
+    count = 0
     while (block := source.read()) or rest:
-        whole, newline, rest = (rest + (block or b"\n")).rpartition(b"\n")
-        rest = rest[: LONGEST_LINE + 1]
-        if not newline:
+        block = block or b"\n"
+        end = block.rfind(b"\n") + 1
+        if not end:
+            rest = (rest + block)[: LONGEST_LINE + 1]
             continue
-        whole = whole if count else whole.removeprefix(codecs.BOM_UTF8)
-        texts = pl.Series(TEXT, [whole.decode("utf-8", "replace")]).str.split("\n")[0]
-        lines = pl.DataFrame({LINE: pl.int_range(count + 1, count + len(texts) + 1, eager=True), TEXT: texts})
-        count += len(texts)
-        text = pl.col(TEXT).str.strip_chars_end("\r") if b"\r" in whole else pl.col(TEXT)
-        text = pl.when(pl.col(TEXT).str.len_bytes() <= LONGEST_LINE).then(text)
-        lines = lines.with_columns(text).filter(pl.col(TEXT).str.contains(r"^\s*$").ne_missing(True))
-        yield from lines.iter_slices(_MOST_LINES)
+        # An empty line goes first, since Polars would unpack what starts like a compressed file.
+        whole = b"".join([b"\n", rest, memoryview(block)[:end]])
+        rest = block[end : end + LONGEST_LINE + 1]
+        if not whole.isascii():
+            whole = whole.decode("utf-8", "replace").encode()
+        lines = pl.read_lines(whole, name=TEXT)[1:]
+        lines.insert_column(0, pl.int_range(count + 1, count + 1 + lines.height, eager=True).alias(LINE))
+        text = pl.col(TEXT) if count else pl.col(TEXT).str.strip_prefix("\ufeff")
+        count += lines.height
+        text = text.str.strip_chars_end("\r") if b"\r" in whole else text
+        lines = lines.with_columns(pl.when(pl.col(TEXT).str.len_bytes() <= LONGEST_LINE).then(text))
+        is_blank = lines[TEXT].str.contains(r"^\s*$").fill_null(False)
+        yield from (lines.filter(~is_blank) if is_blank.any() else lines).iter_slices(_MOST_LINES)
 
 
 def leave_out(source: Blocks, rows: pl.DataFrame, which: pl.Expr, cause: str) -> pl.DataFrame:

@@ -90,8 +90,12 @@ def flows(
     An unset duration is 0 where `is_instant` holds.
     """
     written = cells.collect()
-    numbers = [_number(written[name]) for name in names if COLUMNS.get(name, _TEXT) != _TEXT]
-    typed = written.with_columns(number for number, _ in numbers)
+    types = {name: COLUMNS[name] for name in names if COLUMNS.get(name, _TEXT) != _TEXT}
+    typed = written.with_columns(pl.col(name).cast(dtype, strict=False) for name, dtype in types.items())
+    numbers = [
+        _odd_numbers(written[name]) for name in types if typed[name].null_count() > written[name].null_count()
+    ]
+    typed = typed.with_columns(number for number, _ in numbers)
     typed = typed.with_columns(ts=_in_seconds(typed["ts"]))
     unread = {f"#{is_bad.name}": is_bad for _, is_bad in numbers if is_bad.any()}
     typed = typed.with_columns(**unread)
@@ -109,13 +113,11 @@ def flows(
     return rows.select(*names, _one_way(names).alias(ONE_WAY), flow_kind=pl.lit("connection"))
 
 
-def _number(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Read a column of numbers, and mark the cells that are set and are none."""
-    numbers = cells.cast(COLUMNS[cells.name], strict=False)
-    if numbers.null_count() > cells.null_count():
-        # Programs that convert Zeek's logs keep its mark for unset, and write whole numbers as decimals.
-        cells = cells.set(cells.is_in(["-", ""]).fill_null(False), None)
-        numbers = cells.str.strip_chars().str.strip_suffix(".0").cast(numbers.dtype, strict=False)
+def _odd_numbers(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Read a column in which not all are plain numbers, and mark the cells that are set and are none."""
+    # Programs that convert Zeek's logs keep its mark for unset, and write whole numbers as decimals.
+    cells = cells.set(cells.is_in(["-", ""]).fill_null(False), None)
+    numbers = cells.str.strip_chars().str.strip_suffix(".0").cast(COLUMNS[cells.name], strict=False)
     if cells.name == "ts" and numbers.null_count() > cells.null_count():
         numbers = numbers.fill_null(pl.select(epoch_seconds(pl.lit(cells))).to_series())
     return numbers, numbers.is_null() & cells.is_not_null()
@@ -125,8 +127,9 @@ def _in_seconds(times: pl.Series) -> pl.Series:
     """A time that is centuries ahead counts milli-, micro- or nanoseconds."""
     for _ in range(3):
         is_ahead = (times >= LATEST_SECOND).fill_null(False)
-        if is_ahead.any():
-            times = pl.Series(times.to_numpy() / 1_000).zip_with(is_ahead, times)
+        if not is_ahead.any():
+            break
+        times = pl.Series(times.to_numpy() / 1_000).zip_with(is_ahead, times)
     return times
 
 

@@ -63,7 +63,8 @@ def read(source: Blocks) -> Iterator[pl.DataFrame]:
         for layout, number in headers.numbers.items():
             if number in present:
                 names = zeek.kept(source, layout.fields, names)
-                parts.append(_split(rows.lazy().filter(pl.col(_LAYOUT) == number), layout, names))
+                own = rows if len(present) == 1 else rows.filter(pl.col(_LAYOUT) == number)
+                parts.append(_split(own.lazy(), layout, names))
         if parts:
             cells = parts[0] if len(parts) == 1 else pl.concat(parts).sort(LINE)
             yield zeek.flows(source, cells, names, is_instant=pl.col(_HAS_DURATION), is_sound=pl.col(_SOUND))

@@ -1,7 +1,5 @@
 """Settings as TOML, and how those that an earlier release stored become today's."""
 
-import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,18 +7,15 @@ from typing import Any
 import msgspec
 import tomli_w
 
-from fedsentry.errors import FedsentryError
 from fedsentry.runs import storage
 from fedsentry.settings import Settings
+from fedsentry.toml_file import read_toml
 
 # Of a run folder, and of stored settings wherever they lie.
 FORMAT = 3
 NAME = "config.toml"
-MOST_BYTES = 4 << 20
 # For each format, the settings that it added, with the values that earlier ones worked by.
 _ADDED: dict[int, dict[str, object]] = {2: {"whitening": 0.0, "dropout": 0.0, "even_pace": False}}
-# The time and memory that tomllib takes for a key such as a.b.c grow with the square of its parts.
-_DEEP_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){32}""")
 
 
 class _Facts(msgspec.Struct):
@@ -30,30 +25,12 @@ class _Facts(msgspec.Struct):
     data: dict[str, Any] = {}  # a real run has none
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    """The content of a TOML file of settings."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
-        if len(content) > MOST_BYTES:
-            raise ValueError(f"it is larger than {MOST_BYTES >> 20} MB")
-        text = content.decode("utf-8-sig")
-        if _DEEP_KEY.search(text):
-            raise RecursionError
-        return tomllib.loads(text)
-    except RecursionError:
-        reason = "it is nested too deeply"
-    except (OSError, ValueError) as error:
-        reason = str(getattr(error, "strerror", None) or error)
-    raise FedsentryError(f"Cannot read the settings in {path}: {reason}. Give a TOML file in UTF-8.")
-
-
 def read_config(path: Path) -> dict[str, Any]:
     """The settings of a run from a TOML file, in today's format.
 
     A file that states no format is today's, unless it lies in the folder of a run that states one.
     """
-    values = read_toml(path)
+    values = read_toml(path, "settings file")
     if "format" not in values and path.name == NAME and path.with_name("run.json").is_file():
         return _as_its_run_took_them(values, path.with_name("run.json"))
     stated = values.pop("format", FORMAT)

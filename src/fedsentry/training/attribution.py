@@ -35,13 +35,13 @@ def attributions(
     The score is that of an attack or, for a model with no benign class, that of the likeliest class.
     """
     kernel, encoder = kernel_for(card.model, card.shape), card.encoder
-    baseline = np.array(card.baseline or np.zeros(encoder.width), np.float32)
+    baseline = jax.device_put(np.array(card.baseline or np.zeros(encoder.width), np.float32))
+    owners = jax.device_put(encoder.owners)
     benign = np.array(card.is_benign) if card.benign else None
     starts = range(0, max(len(rows), 1), _BLOCK)
     blocks = (_block(card, examples, rows[n : n + _BLOCK], _BLOCK) for n in starts)
-    found = [_integrate(kernel, model, encoder.inputs, each, baseline, benign) for each in blocks]
+    found = [_integrate(kernel, model, encoder.inputs, owners, each, baseline, benign) for each in blocks]
     start, end, parts = (np.concatenate(each)[: len(rows)] for each in zip(*found, strict=True))
-    parts = parts @ encoder.owners
     # The gradients are those of the log-odds, which do not flatten near 0 and 1. Each keeps its share.
     total = parts.sum(axis=1)
     scale = np.divide(end - start, total, out=start * (1 - start), where=np.abs(total) > 1e-6)
@@ -63,9 +63,15 @@ def _block(card: Card, examples: Examples, rows: Rows, size: int) -> NDArray[np.
 
 @partial(jax.jit, static_argnums=0)
 def _integrate(
-    kernel: Kernel, model: Array, inputs: Inputs | None, packed: Array, baseline: Array, benign: Array | None
+    kernel: Kernel,
+    model: Array,
+    inputs: Inputs | None,
+    owners: Array,
+    packed: Array,
+    baseline: Array,
+    benign: Array | None,
 ) -> tuple[Array, Array, Array]:
-    """For each row, the scores at the two ends of its path, and each input's part in its log-odds."""
+    """For each row, the scores at the two ends of its path, and each column's part in its log-odds."""
     params = kernel.layout.part(model)
     steps = expand(packed, inputs) - baseline
 
@@ -95,4 +101,4 @@ def _integrate(
     first = sorted(params.keys() & getattr(kernel.network, "first_weights", ()))
     integrate = through_first_weights if first and kernel.shape.window == 1 else through_inputs
     gradients, scores = jax.vmap(integrate)(steps)
-    return scores[:, 0], scores[:, -1], (gradients * steps).sum(axis=1)
+    return scores[:, 0], scores[:, -1], (gradients * steps).sum(axis=1) @ owners

@@ -359,3 +359,11 @@ def test_a_log_in_which_every_other_line_is_bad_is_read_quickly(read, log):
     )
     assert (flows.height, tally.bad_lines) == (5_000, 5_000)
     assert time.process_time() - started < 2
+
+
+def test_logs_joined_with_their_byte_order_marks_are_read_however_they_arrive(read, log):
+    header, row = log
+    first = "\ufeff".encode() + header + row * 2000
+    for cuts in ((), (len(first),), (len(first) + 1,)):
+        flows, tally = read(first * 2, cuts=cuts)
+        assert (flows.height, tally.notes()) == (4000, [])

@@ -39,12 +39,12 @@ def read_lines(source: Blocks) -> Iterator[pl.DataFrame]:
         whole = b"".join([b"\n", rest, memoryview(block)[:end]])
         rest = block[end : end + LONGEST_LINE + 1]
         if not whole.isascii():
-            whole = whole.decode("utf-8", "replace").encode()
+            # Files that were joined end to end each bring their byte-order mark.
+            whole = whole.decode("utf-8", "replace").replace("\n\ufeff", "\n").encode()
         lines = pl.read_lines(whole, name=TEXT)[1:]
         lines.insert_column(0, pl.int_range(count + 1, count + 1 + lines.height, eager=True).alias(LINE))
-        text = pl.col(TEXT) if count else pl.col(TEXT).str.strip_prefix("\ufeff")
         count += lines.height
-        text = text.str.strip_chars_end("\r") if b"\r" in whole else text
+        text = pl.col(TEXT).str.strip_chars_end("\r") if b"\r" in whole else pl.col(TEXT)
         lines = lines.with_columns(pl.when(pl.col(TEXT).str.len_bytes() <= LONGEST_LINE).then(text))
         is_blank = lines[TEXT].str.contains(r"^\s*$").fill_null(False)
         yield from (lines.filter(~is_blank) if is_blank.any() else lines).iter_slices(_MOST_LINES)

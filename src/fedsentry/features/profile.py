@@ -19,7 +19,7 @@ _UNKNOWN_SHARE = 0.5
 _TAIL = 0.1
 _MARGIN = 3.0
 # Each end of the usual range holds this share of the benign numbers.
-_END = 0.3
+_END = 0.15
 # A bin's numbers are taken to lie at its middle, and may all lie at its start.
 _SLACK = 2.0
 

@@ -367,3 +367,8 @@ def test_logs_joined_with_their_byte_order_marks_are_read_however_they_arrive(re
     for cuts in ((), (len(first),), (len(first) + 1,)):
         flows, tally = read(first * 2, cuts=cuts)
         assert (flows.height, tally.notes()) == (4000, [])
+
+
+def test_a_field_that_is_named_with_half_a_surrogate_pair_is_one_bad_line(read):
+    flows, tally = read(line(RECORD | {"label\ud800": "x"}) + line(RECORD), strict=False)
+    assert (flows.height, tally.bad_lines) == (1, 1)

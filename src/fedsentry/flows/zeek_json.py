@@ -59,7 +59,9 @@ def _names(record: Mapping[str, Any]) -> dict[str, str]:
 def _first_connection(texts: pl.Series) -> dict[str, Any]:
     for text in texts.filter(texts.str.contains("(?i)conn_state")).head(_MOST_TRIES):
         for envelope, record in records_in(text):
-            if not envelope and is_connection(record) and is_log(record):
+            # Half of a surrogate pair is no text, and cannot name a column.
+            has_sound_names = all(name.isprintable() for name in _names(record))
+            if not envelope and has_sound_names and is_connection(record) and is_log(record):
                 return record
     return {}
 

@@ -16,9 +16,10 @@ def size(records: Records) -> int:
 
 
 def take(records: Records, rows: Ints | Mask | slice) -> Records:
-    if isinstance(rows, np.ndarray) and rows.dtype == np.bool_:
-        rows = np.flatnonzero(rows)
-    return {name: column[rows] for name, column in records.items()}
+    if isinstance(rows, slice):
+        return {name: column[rows] for name, column in records.items()}
+    places = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
+    return {name: column.take(places) for name, column in records.items()}
 
 
 def concat(parts: Sequence[Records]) -> Records:

@@ -2,10 +2,13 @@ import dataclasses
 import json
 
 import polars as pl
+import pytest
 from samples import flows
 
+from fedsentry import FedsentryError
 from fedsentry.deployment import messages
-from fedsentry.deployment.agent import Agent
+from fedsentry.deployment.agent import Agent, serve_site
+from fedsentry.deployment.policy import SiteSettings
 from fedsentry.privacy.ledger import Ledger
 
 
@@ -71,3 +74,13 @@ def test_real_sites_send_only_what_the_budget_covers_and_refuse_a_second_job(thr
 
         assert not list(threaded.conduct(threaded.submit(run, **settings), stop_when_refused).rounds())
     assert Ledger(threaded.path / "north/privacy", 4, 1e-6).spent() == (3, 1e-8)
+
+
+def test_a_site_does_not_start_if_a_private_job_would_find_no_label(consortium, tmp_path):
+    folder = consortium.enrol("north")
+    (tmp_path / "files").mkdir()
+    for name in ("benign", "scan"):
+        flows(50).with_columns(Label=pl.lit("NeedManualLabel")).write_csv(tmp_path / "files" / f"{name}.csv")
+    own = SiteSettings(data=[str(tmp_path / "files")], label_by_name=True, max_epsilon=4)
+    with pytest.raises(FedsentryError, match="--drop the label column"):
+        serve_site(folder, own)

@@ -3,10 +3,12 @@
 import json
 import shutil
 import struct
+import subprocess
 import time
 
 import polars as pl
 import pytest
+from samples import COMMAND
 
 import fedsentry
 from fedsentry import FedsentryError, FedsentryWarning
@@ -140,3 +142,17 @@ def test_live_notes_come_at_once_and_then_ever_more_rarely(capsys, monkeypatch):
     seconds = [int(line.split()[1].replace(",", "")) for line in lines if line.startswith("Skipped")]
     assert seconds == [0, 10, 30, 70, 150, 310, 630, 1_270, 2_550, 5_110, 8_710, 10_799]
     assert lines.count("A column is empty.") == 1
+
+
+def test_a_followed_folder_says_what_is_read_and_a_broken_column_is_named_while_it_runs(
+    small_run, faults, tmp_path
+):
+    shutil.copy(faults / "small_numbered.csv", tmp_path)
+    command = [*COMMAND, "detect", small_run.path, tmp_path, "--follow"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        while_running = process.stderr.readline(), process.stderr.readline()
+        process.terminate()
+        at_the_end = process.stderr.read()
+    assert "small_numbered.csv. Files that come under other names are not read." in while_running[0]
+    assert "conn_state is written as '3'" in while_running[1]
+    assert at_the_end.startswith("Scored 180 rows")

@@ -162,3 +162,26 @@ def test_one_more_row_moves_no_other_between_a_real_sites_parts(tmp_path_factory
     before, after = places(rows[:gone] + rows[gone + 1 :]), places(rows)
     assert before <= after
     assert after.total() == before.total() + 1
+
+
+@pytest.mark.parametrize(
+    ("name", "own", "task"),
+    [
+        ("networks/campus-a.conn.log.gz", {}, "attack"),
+        ("zeek/iot23-conn.log.labeled.gz", {"label": "detailed-label"}, "attack"),
+        ("captures/labelled", {"label_by_name": True}, "binary"),
+        ("ciciomt2024/sample-39col.csv.gz", {}, "category"),
+        ("tables/nsl-kdd-train20.txt.gz", {"header": False, "label": "42"}, "binary"),
+    ],
+)
+def test_sound_data_reads_the_same_row_by_row(data, name, own, task):
+    site = SiteSettings(data=[str(data / name)], **own)
+    usual, private = (
+        read_holdings("a", site, resolve({"task": task, "epsilon": each}))[0] for each in (None, 3)
+    )
+    assert (private.classes.counts(), private.classes.benign) == (
+        usual.classes.counts(),
+        usual.classes.benign,
+    )
+    assert private.cells.columns == tuple(each for each in usual.cells.columns if not each.startswith("ctx_"))
+    assert private.active_timeout == usual.active_timeout

@@ -1,4 +1,5 @@
 import os
+import threading
 from pathlib import Path
 
 import jax
@@ -7,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from samples import flows
 
 import fedsentry
+from fedsentry.flows import follow
 from fedsentry.flows.synthetic import write_ward
 
 settings.register_profile(
@@ -61,3 +63,16 @@ def wards(tmp_path_factory):
 @pytest.fixture(scope="session")
 def ward_run(wards):
     return fedsentry.train(wards / "train", wards / "run", rules=wards / "rules.toml", split="file", rounds=6)
+
+
+@pytest.fixture
+def followed(tmp_path):
+    """An empty file, and the stream that follows it."""
+    path = tmp_path / "conn.log"
+    path.touch()
+    with follow(path) as stream:
+        # Closing ends the stream, so a test that would wait for ever fails instead.
+        watchdog = threading.Timer(10, stream.close)
+        watchdog.start()
+        yield path, stream
+        watchdog.cancel()

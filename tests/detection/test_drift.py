@@ -5,7 +5,12 @@ import pytest
 import fedsentry
 from fedsentry.detection import drift
 from fedsentry.detection.fit import cells_for
+from fedsentry.features.profile import profiles_of
 from fedsentry.traffic.part import keyed
+
+
+def watcher_for(card):
+    return drift.Drift(card.encoder, profiles_of(card.encoder, card.baseline))
 
 
 def feed(watcher, card, rows):
@@ -17,7 +22,7 @@ def feed(watcher, card, rows):
 
 def problems(run, rows):
     card = fedsentry.load(run).card
-    return feed(drift.Drift(card), card, rows)
+    return feed(watcher_for(card), card, rows)
 
 
 def flooded(ordinary, flood, times):
@@ -89,7 +94,7 @@ def test_a_few_rows_are_not_judged(ward_run, unseen):
 
 def test_a_column_that_breaks_after_months_is_named_and_cleared_when_mended(ward_run, unseen, monkeypatch):
     card = fedsentry.load(ward_run).card
-    watcher = drift.Drift(card)
+    watcher = watcher_for(card)
     broken = unseen.with_columns(pl.col("duration") * 1000)
     assert feed(watcher, card, unseen) == feed(watcher, card, broken) == {}
     monkeypatch.setattr(drift, "STRETCH_SECONDS", 0)
@@ -101,7 +106,7 @@ def test_a_column_that_breaks_after_months_is_named_and_cleared_when_mended(ward
 
 def test_a_column_that_a_later_header_lacks_is_named_at_once(ward_run, unseen):
     card = fedsentry.load(ward_run).card
-    watcher = drift.Drift(card)
+    watcher = watcher_for(card)
     feed(watcher, card, unseen)
     assert feed(watcher, card, unseen.head(5).drop("duration")) == {"duration": "empty"}
 

@@ -15,18 +15,6 @@ def chunks_of(stream, active_timeout=0):
     return read_flows(stream, name="live", active_timeout=active_timeout, tally=Tally(), strict=False)
 
 
-@pytest.fixture
-def followed(tmp_path):
-    path = tmp_path / "conn.log"
-    path.touch()
-    with follow(path) as stream:
-        # Closing ends the stream, so a test that would wait for ever fails instead.
-        watchdog = threading.Timer(10, stream.close)
-        watchdog.start()
-        yield path, stream
-        watchdog.cancel()
-
-
 def append(path, data):
     with path.open("ab") as file:
         file.write(data)

@@ -11,7 +11,8 @@ from samples import flows, read
 
 from fedsentry import FedsentryError
 from fedsentry.flows import Tally, wire
-from fedsentry.traffic.paths import find_files, stem_of
+from fedsentry.traffic.endings import stem_of
+from fedsentry.traffic.paths import find_files
 from fedsentry.traffic.unpacking import zstd
 
 CSV = flows(30).write_csv().encode()

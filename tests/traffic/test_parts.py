@@ -4,7 +4,6 @@ import csv
 import gzip
 import io
 import json
-import threading
 
 import polars as pl
 import pytest
@@ -155,24 +154,18 @@ def test_json_lines_keep_their_columns_under_any_spelling_and_from_chunk_to_chun
 
 
 @pytest.fixture
-def followed(tmp_path):
-    """A function that writes a file's next version, and returns the chunk that then comes."""
-    path = tmp_path / "live"
-    path.touch()
-    with follow(path) as stream:
-        # Closing ends the stream, so a test that would wait for ever fails instead.
-        watchdog = threading.Timer(10, stream.close)
-        watchdog.start()
-        chunks = filter(len, read_stream(stream, "live", Reading(strict=False)))
+def followed(followed):
+    """A function that writes the file's next version, and returns the chunk that then comes."""
+    path, stream = followed
+    chunks = filter(len, read_stream(stream, "live", Reading(strict=False)))
 
-        def rotate(content, rename=True):
-            if rename and path.stat().st_size:
-                path.rename(tmp_path / "live.1")
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-            return next(chunks)
+    def rotate(content, rename=True):
+        if rename and path.stat().st_size:
+            path.rename(path.with_name("live.1"))
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return next(chunks)
 
-        yield rotate
-        watchdog.cancel()
+    return rotate
 
 
 @pytest.mark.parametrize("rename", [True, False])

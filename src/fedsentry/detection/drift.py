@@ -5,7 +5,7 @@ kinds of row: rows whose numbers are of the same size and whose words are the sa
 """
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedsentry.errors import listing
-from fedsentry.features.profile import COMMON, Profile, profiles_of
-from fedsentry.runs.model_file import Card
+from fedsentry.features.encoder import Encoder
+from fedsentry.features.profile import COMMON, Profile
 from fedsentry.traffic.cells import Cells
 from fedsentry.traffic.names import is_context
 
@@ -65,11 +65,10 @@ class _Stretch:
 class Drift:
     """Watches the cells of one input. `findings` is its present judgement."""
 
-    def __init__(self, card: Card) -> None:
-        encoder = card.encoder
+    def __init__(self, encoder: Encoder, profiles: Sequence[Profile]) -> None:
         self.findings: list[Finding] = []
         self._encoder = encoder
-        self._profiles = profiles_of(encoder, card.baseline)
+        self._profiles = profiles
         self._is_numeric = np.isin(encoder.columns, [each.column for each in encoder.numeric])
         self._worded = [encoder.columns.index(each.column) for each in encoder.worded]
         # Context counts the rows round a row, so it is as large as the flood is.

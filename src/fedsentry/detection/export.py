@@ -119,12 +119,11 @@ def _codes(g: _Graph, cells: str, feature: Feature) -> str:
 def _pattern(feature: Feature, word: str) -> str:
     """Matches the spellings that `detect` reads as `word`, in RE2's syntax."""
     numbers = [number for number, name in protocol_spellings(feature).items() if name == word]
+    spellings = [_literal(each) for each in spellings_of(feature.column, word)]
     if word.isdecimal():
         numbers.append(word)
-    spellings = [_literal(each) for each in spellings_of(feature.column, word)]
-    spellings += [rf"0*{number}(\.0*)?" for number in numbers]
-    if word.isdecimal():
         spellings.append(f"0x0*{int(word):x}")
+    spellings += [rf"0*{number}(\.0*)?" for number in numbers]
     flags = "" if keeps_case(feature.column) else "(?i)"
     return rf"{flags}[\s\pZ]*({'|'.join(spellings)})[\s\pZ]*"
 

@@ -16,6 +16,7 @@ from fedsentry.detection.endpoints import times_of
 from fedsentry.detection.fit import cells_for, check_fit
 from fedsentry.detection.windows import History
 from fedsentry.errors import FedsentryError, listing
+from fedsentry.features.profile import profiles_of
 from fedsentry.runs.model_file import Card
 from fedsentry.traffic.cells import Cells, Rows
 from fedsentry.traffic.part import keyed
@@ -111,6 +112,7 @@ class Scan:
         self.card = card
         self.model = model
         self.account = Account()
+        self._profiles = profiles_of(card.encoder, card.baseline)
         self._reading = Reading(
             header=header,
             active_timeout=card.active_timeout or 0,
@@ -135,7 +137,7 @@ class Scan:
         account = self.account
         name = str(source)
         history = History(card.window)
-        drift = account.drifts[name] = Drift(card)
+        drift = account.drifts[name] = Drift(card.encoder, self._profiles)
         account.add(name, 0, 0)
         is_checked = False
         for chunk in source.chunks(self._reading):

@@ -146,7 +146,10 @@ class Alerting(Struct):
 
 
 class Change(Struct):
-    """One class's test rows, under an earlier model and under the one that went on from it."""
+    """One class's test rows, under an earlier model and under the one that went on from it.
+
+    A row is `named` if its likeliest class is its own.
+    """
 
     rows: int
     alerted_earlier: int

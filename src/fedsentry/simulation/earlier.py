@@ -1,14 +1,15 @@
 """A model that went on from an earlier one, against that one on the same held-out rows."""
 
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 from fedsentry.algorithms.parts import Vector
 from fedsentry.errors import listing
+from fedsentry.report.records import Change
 from fedsentry.runs.folder import RunFolder
 from fedsentry.runs.model_file import Card, load_model
 from fedsentry.simulation.federation import Federation
@@ -25,17 +26,6 @@ from fedsentry.training.outcome import with_warnings
 # taken for varies more between two equally good models than whether it alerts.
 _ALERTS_MARGIN = 0.01
 _NAMING_MARGIN = 0.05
-
-
-@dataclass(frozen=True)
-class Change:
-    """The held-out rows of one class: those that alert, and those whose likeliest class is their own."""
-
-    rows: int
-    alerted_earlier: int
-    alerted: int
-    named_earlier: int
-    named: int
 
 
 def against_earlier(

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from fedsentry.errors import listing
 from fedsentry.settings import Settings
+from fedsentry.traffic.endings import stem_of
 from fedsentry.traffic.meanings import is_chosen, is_named, says_benign
 from fedsentry.traffic.names import key_of
-from fedsentry.traffic.paths import stem_of
 from fedsentry.traffic.sources import Source
 
 _DATE = r"(?:19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d|[0-3]\d[-_.][0-3]\d[-_.](?:19|20)\d\d|\d\d:\d\d|\d{10}"

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedsentry.errors import FedsentryError, listing, suggestion
 from fedsentry.traffic import known
 from fedsentry.traffic.cells import as_text
-from fedsentry.traffic.meanings import FLAGS, is_benign, is_named, says_benign, says_nothing, tidy
+from fedsentry.traffic.meanings import FLAGS, clean, is_benign, is_named, says_benign, says_nothing, tidy
 
 MAX_CLASSES = 256
 _SPELLINGS_A_NAME = 4
@@ -49,8 +49,7 @@ def group(written: pl.Series, most: int, what: str, is_ciciomt: bool = False) ->
     spellings: dict[str, str] = {}
     name_of = {}
     for text in counts["text"]:
-        name = tidy(text)
-        name = cleaned[0] if is_ciciomt and (cleaned := known.clean_name(name)) else name
+        name = clean(text, is_ciciomt)
         name_of[text] = spellings.setdefault(name.casefold(), name)
     names = in_order(spellings.values())
     if len(names) > most:

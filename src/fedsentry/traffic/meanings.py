@@ -44,6 +44,13 @@ def tidy(text: str) -> str:
     return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
 
 
+def clean(label: str, is_ciciomt: bool) -> str:
+    """The tidy label. One of CICIoMT2024 also loses what its file's name added to the attack's."""
+    name = tidy(label)
+    cleaned = known.clean_name(name) if is_ciciomt else None
+    return cleaned[0] if cleaned else name
+
+
 def says_benign(label: str) -> bool:
     """Whether the label's own words say so, as in `Normal`, `No Attack` or `flow=From-Normal-V1`."""
     key = key_of(label)
@@ -94,6 +101,4 @@ def is_unlabelled(label: str, settings: Settings) -> bool:
 
 
 def _spelling(label: str) -> str:
-    label = tidy(label)
-    cleaned = known.clean_name(label)
-    return (cleaned[0] if cleaned else label).casefold()
+    return clean(label, is_ciciomt=True).casefold()

@@ -6,11 +6,9 @@ from pathlib import Path
 
 from fedsentry.errors import FedsentryError
 from fedsentry.flows import Tally
-from fedsentry.traffic.endings import in_order, stem_of
+from fedsentry.traffic.endings import in_order
 from fedsentry.traffic.folders import data_files, is_like_folder
 from fedsentry.traffic.idx import is_label_file
-
-__all__ = ["find_files", "stem_of"]
 
 
 def find_files(patterns: Iterable[str], tally: Tally | None = None) -> list[Path]:

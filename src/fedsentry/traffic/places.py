@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedsentry.traffic.paths import stem_of
+from fedsentry.traffic.endings import stem_of
 
 _TEST_FOLDERS = {"test", "testing"}
 _TRAIN_FOLDERS = {"train", "training"}

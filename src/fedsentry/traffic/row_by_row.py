@@ -19,7 +19,7 @@ from fedsentry.traffic.cells import Cells
 from fedsentry.traffic.file_labels import file_labels
 from fedsentry.traffic.formats import is_json_table
 from fedsentry.traffic.labels import Labels, in_order, is_attack
-from fedsentry.traffic.meanings import FLAGS, is_benign, is_named, tidy
+from fedsentry.traffic.meanings import FLAGS, clean, is_benign, is_named
 from fedsentry.traffic.names import LABEL_COLUMNS, key_of
 from fedsentry.traffic.part import keyed, left_out_of
 from fedsentry.traffic.pile import Pile
@@ -115,9 +115,7 @@ def _classes(frame: pl.DataFrame, labeller: RowLabels, ruled: pl.Series | None, 
 
 
 def _class_of(label: str, settings: Settings, is_ciciomt: bool) -> str | None:
-    name = tidy(label)
-    cleaned = known.clean_name(name) if is_ciciomt else None
-    name = cleaned[0] if cleaned else name
+    name = clean(label, is_ciciomt)
     if settings.task == "binary":
         noes = [] if any(settings.benign) else [no for no, _ in FLAGS]
         return "benign" if _is_benign(name, settings) or is_named(name, noes) else "attack"

@@ -12,10 +12,10 @@ from fedsentry.errors import FedsentryError
 from fedsentry.settings import Settings
 from fedsentry.traffic import known
 from fedsentry.traffic.cells import as_text
+from fedsentry.traffic.endings import stem_of
 from fedsentry.traffic.label_columns import label_column, verdict_column
 from fedsentry.traffic.labels import MAX_CLASSES, MAX_SPELLINGS
 from fedsentry.traffic.meanings import FLAGS, is_chosen, is_empty, is_named, is_unlabelled, tidy
-from fedsentry.traffic.paths import stem_of
 from fedsentry.traffic.sources import Source
 
 
